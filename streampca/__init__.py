@@ -1,0 +1,36 @@
+"""PCA for data that is larger than memory, never stops arriving, or must survive a crash."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from streampca.errors import (
+    ConflictError,
+    DamagedStoreError,
+    InputError,
+    MemoryLimitError,
+    SettingsError,
+    StoreError,
+    StreamPCAError,
+)
+
+if TYPE_CHECKING:
+    from streampca.estimators import StreamingPCA, load
+
+__all__ = [
+    "ConflictError",
+    "DamagedStoreError",
+    "InputError",
+    "MemoryLimitError",
+    "SettingsError",
+    "StoreError",
+    "StreamPCAError",
+    "StreamingPCA",
+    "load",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # scikit-learn takes half a second to import, and the command line never needs it.
+    if name in __all__:
+        return getattr(import_module("streampca.estimators"), name)
+    raise AttributeError(f"module 'streampca' has no attribute {name!r}")

@@ -1,0 +1,54 @@
+"""One family of errors. Each message names the cause and, where there is one, the remedy."""
+
+from collections.abc import Iterable
+
+
+class StreamPCAError(Exception):
+    """The base of every error that streampca raises."""
+
+
+class InputError(StreamPCAError, ValueError):
+    """The data cannot be read, or is not a table of numbers."""
+
+
+class InputTypeError(InputError, TypeError):
+    """The data is an object of a kind that cannot hold a table."""
+
+
+class SettingsError(StreamPCAError, ValueError):
+    """A setting is out of range, or has no meaning beside another."""
+
+
+class ConflictError(InputError):
+    """The sources or settings disagree with what a model already holds."""
+
+
+class MemoryLimitError(StreamPCAError):
+    """The job needs more memory than it was given."""
+
+
+class StoreError(StreamPCAError):
+    """A model or an output cannot be read or written."""
+
+
+class DamagedStoreError(StoreError):
+    """Part of a stored model is missing or fails its checksum."""
+
+
+def listed(names: Iterable[str], limit: int = 6) -> str:
+    """Quote names for a message, cut short where there are many.
+
+    >>> listed(["a", "b", "c"], limit=2)
+    "'a', 'b' and 1 more"
+    """
+    quoted = [repr(name) for name in names]
+    more = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + more
+
+
+def counted(number: int, noun: str) -> str:
+    """
+    >>> counted(1, "row"), counted(1200, "row")
+    ('1 row', '1,200 rows')
+    """
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,126 @@
+"""Every setting, declared once. Flags, TOML keys and the reference page come from these classes."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
+
+from streampca.errors import SettingsError
+
+DEFAULT_COMPONENTS = 10
+
+Method = Literal["exact"]
+
+
+def _count_or_share(value: Any) -> Any:
+    if value in ("auto", "all"):
+        return value
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = 0.0
+    if 0 < number < 1:
+        return number
+    # 1.0 could mean one component or all the variance, so a count must be written as an integer.
+    if number >= 1 and str(value).isdecimal():
+        return int(value)
+    raise ValueError("give a whole number from 1, a share between 0 and 1 such as 0.95, or 'all'")
+
+
+def _comma_separated(value: Any) -> Any:
+    if isinstance(value, str | int):
+        return tuple(part.strip() for part in str(value).split(",") if part.strip())
+    return tuple(str(part) for part in value) if isinstance(value, list | tuple) else value
+
+
+Components = Annotated[int | float | Literal["auto", "all"], BeforeValidator(_count_or_share)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_comma_separated)]
+
+
+def _setting(default: Any, description: str, value: str = "", **limits: Any) -> Any:
+    return Field(default, description=description, json_schema_extra={"value": value}, **limits)
+
+
+def flag(name: str) -> str:
+    """The command line's spelling of a setting."""
+    return "--no-center" if name == "center" else "--" + name.replace("_", "-")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> Self:
+        """Check and keep those of `values` that belong to this group."""
+        try:
+            return cls(**{name: value for name, value in values.items() if name in cls.model_fields})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name, reason = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
+            raise SettingsError(f"{name} cannot be {values[name]!r}: {reason}.") from None
+
+    def over(self, stored: Self) -> Self:
+        """The stored settings, with those that were given explicitly laid over them."""
+        return self.pick(stored.model_dump() | self.model_dump(exclude_unset=True))
+
+
+class Fitting(Settings):
+    """What is computed."""
+
+    n_components: Components = _setting(
+        "auto",
+        f"how many components to keep: a count, a share of the variance such as 0.95, or 'all'; "
+        f"'auto' keeps {DEFAULT_COMPONENTS}, or as many as the table has",
+        "K",
+    )
+    method: Literal["auto", Method] = _setting("auto", "the updater: auto or exact", "NAME")
+    standardize: bool = _setting(False, "divide each column by its standard deviation")
+    center: bool = _setting(True, "leave the mean in, as a truncated SVD does")
+    whiten: bool = _setting(False, "scale the scores to unit variance")
+
+
+class Reading(Settings):
+    """How sources are read."""
+
+    columns: Names = _setting((), "fit only these columns: names, patterns, or positions from 0", "LIST")
+    exclude: Names = _setting((), "keep these columns out of the fit, as row labels", "LIST")
+
+
+class Running(Settings):
+    """How the work is carried out. None of these changes the result beyond rounding."""
+
+    memory: ByteSize = _setting("1GB", "the most memory to use", "SIZE", gt=0, validate_default=True)
+    workers: int | None = _setting(None, "threads to use; by default one per available core", "N", ge=1)
+    checkpoint_every: float | None = _setting(
+        None, "time between checkpoints; by default 5 s, or longer to keep their cost low", "SECONDS", ge=0
+    )
+    overwrite: bool = _setting(False, "replace what the output model holds, once the new one is whole")
+    partial: bool = _setting(False, "use a model whose fit has not finished")
+
+
+GROUPS: tuple[type[Settings], ...] = (Fitting, Reading, Running)
+
+# A stored summary serves any value of these, so a rerun may change them.
+SOLVE_ONLY = frozenset({"n_components"})
+
+
+def check_names(values: Mapping[str, Any], where: str) -> None:
+    """Refuse an unknown key, and name the nearest right one."""
+    known = [name for group in GROUPS for name in group.model_fields]
+    for name in values:
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
+            raise SettingsError(f"{where}: there is no setting {name!r}. The nearest is {nearest!r}.")
+
+
+def differences(stored: Fitting, asked: Fitting) -> list[str]:
+    """The settings that keep a stored summary from serving a request, in words."""
+    ignored = SOLVE_ONLY | ({"method"} if asked.method == "auto" else set())
+    return [
+        f"{name} ({flag(name)}) is {getattr(stored, name)} there and {getattr(asked, name)} here"
+        for name in Fitting.model_fields
+        if name not in ignored and getattr(stored, name) != getattr(asked, name)
+    ]
