@@ -1,0 +1,59 @@
+"""The array types that every layer shares, and the block of rows that sources hand on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector: TypeAlias = NDArray[np.float64]
+Matrix: TypeAlias = NDArray[np.float64]
+Table: TypeAlias = NDArray[Any]  # rows of any real dtype; NaN and infinities are gaps
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows. A source may reuse the memory of `values` for its next block."""
+
+    values: Table
+    labels: Any = None  # a pyarrow.Table, where labels were asked for
+
+    def __len__(self) -> int:
+        return int(self.values.shape[0])
+
+
+def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
+    """Cut a range into consecutive parts.
+
+    >>> list(spans(0, 5, 2))
+    [(0, 2), (2, 4), (4, 5)]
+    """
+    for low in range(start, stop, step):
+        yield low, min(low + step, stop)
+
+
+def quotient(numerator: Any, denominator: Any) -> Matrix:
+    """Divide, with zero wherever the denominator is not positive."""
+    result = np.zeros(np.broadcast_shapes(np.shape(numerator), np.shape(denominator)))
+    np.divide(numerator, denominator, out=result, where=np.greater(denominator, 0))
+    return result
+
+
+def regrouped(tables: Iterable[Table], rows: int) -> Iterator[Table]:
+    """The same rows in tables of `rows` each, but for the last."""
+    held: list[Table] = []
+    count = 0
+    for table in tables:
+        while count + len(table) >= rows:
+            held.append(table[: rows - count])
+            table = table[rows - count :]
+            yield held[0] if len(held) == 1 else np.concatenate(held)
+            held, count = [], 0
+        if len(table):
+            held.append(table)
+            count += len(table)
+    if held:
+        yield held[0] if len(held) == 1 else np.concatenate(held)

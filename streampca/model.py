@@ -1,0 +1,135 @@
+"""The frozen result of a fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streampca.blocks import Matrix, Table, Vector, quotient
+
+# A variance below this share of the largest cannot be told from zero in float64.
+RESOLUTION = 1e-14
+
+
+@dataclass(frozen=True)
+class Model:
+    """Components and variances, with the centre and scale in which they hold.
+
+    A column that never had a value has NaN for its mean and variance, and zero loadings.
+    """
+
+    rows: int
+    divisor: float  # n − 1 for plain rows
+    mean: Vector
+    variance: Vector
+    scale: Vector
+    missing: Vector
+    components: Matrix
+    explained_variance: Vector
+    total_variance: float
+    error_bound: float | None
+    center: bool
+    whiten: bool
+
+    @property
+    def explained_variance_ratio(self) -> Vector:
+        ratio = quotient(self.explained_variance, self.total_variance)
+        while max(ratio.sum(), np.cumsum(ratio)[-1]) > 1:  # rounding alone can lift the sum past 1
+            ratio *= 1 - np.finfo(float).eps
+        return ratio
+
+    @property
+    def observed(self) -> Table:
+        """Which columns had a value."""
+        return ~np.isnan(self.mean)
+
+    @property
+    def noise_variance(self) -> float:
+        """The mean variance of the directions that were not kept."""
+        left_out = min(self.rows, int(self.observed.sum())) - len(self.components)
+        return float(quotient(max(self.total_variance - self.explained_variance.sum(), 0), left_out))
+
+    def transform(self, rows: Table) -> Matrix:
+        """The scores of rows. A row with gaps is scored from its other columns."""
+        standard = np.subtract(rows, np.nan_to_num(self.mean) if self.center else 0, dtype=np.float64)
+        standard[:, ~self.observed] = 0
+        standard /= self.scale
+        with np.errstate(invalid="ignore"):
+            has_gap = ~np.isfinite(standard.sum(axis=1))
+        if has_gap.any():
+            standard[has_gap] = fill_gaps(
+                standard[has_gap], self.components, self.explained_variance, self.noise_variance
+            )
+        scores = standard @ self.components.T
+        return quotient(scores, self._deviations) if self.whiten else scores
+
+    def reconstruct(self, scores: Table) -> Matrix:
+        """The rows that the leading scores stand for."""
+        kept = scores.shape[1]
+        plain = scores * self._deviations[:kept] if self.whiten else scores
+        rows: Matrix = plain @ self.components[:kept]
+        rows *= self.scale
+        rows += self.mean if self.center else 0 * self.mean
+        return rows
+
+    def aligned(self, reference: Matrix | None) -> Model:
+        """Fix each sign: to agree with `reference`, or else so that the largest loading is positive."""
+        sizes = np.abs(self.components)
+        # The first of several equal loadings decides, so that rounding cannot flip the sign.
+        largest = np.argmax(sizes >= (1 - 1e-9) * sizes.max(axis=1, keepdims=True), axis=1)
+        signs = np.sign(self.components[np.arange(len(sizes)), largest])
+        if reference is not None:
+            shared = min(len(reference), len(signs))
+            agreement = np.einsum("ij,ij->i", self.components[:shared], reference[:shared])
+            signs[:shared] = np.where(agreement == 0, signs[:shared], np.sign(agreement))
+        return replace(self, components=self.components * signs[:, None] + 0.0)
+
+    @property
+    def _deviations(self) -> Vector:
+        """Zero for a direction with no variance, so that whitening does not blow up its rounding."""
+        variances = self.explained_variance
+        return np.sqrt(np.where(variances > RESOLUTION * variances[0], variances, 0))
+
+
+def fill_gaps(rows: Matrix, components: Matrix, variances: Vector, noise: float, steps: int = 60) -> Matrix:
+    """Replace the gaps in centred rows by their expectation under probabilistic PCA.
+
+    With P the inverse covariance, the gaps x of a row solve P[gaps, gaps] x = −P[gaps, seen] row[seen].
+    Conjugate gradients solve that for all rows at once, whatever the pattern of gaps in each.
+
+    >>> line = np.array([[0.6, 0.8]])
+    >>> fill_gaps(np.array([[3.0, np.nan]]), line, np.array([100.0]), 1e-9).round(6)
+    array([[3., 4.]])
+    """
+    gaps = ~np.isfinite(rows)
+    filled = np.where(gaps, 0, rows)
+    real = variances > RESOLUTION * variances[0]
+    if not real.any():
+        return filled
+    if len(components) == rows.shape[1]:
+        noise = variances[-1]
+    noise = max(noise, 1e-10 * variances[real][-1])
+    basis, shrink = components[real], np.maximum(1 - noise / variances[real], 0)
+
+    def precision(vectors: Matrix) -> Matrix:
+        product: Matrix = (vectors @ basis.T * shrink) @ basis
+        np.subtract(vectors, product, out=product)
+        product *= gaps
+        return product
+
+    residual = -precision(filled)
+    direction, size = residual.copy(), np.einsum("ij,ij->i", residual, residual)
+    enough = 1e-24 * np.einsum("ij,ij->i", filled, filled)
+    for _ in range(steps):
+        unsolved = size > enough
+        if not unsolved.any():
+            break
+        image = precision(direction)
+        step = quotient(size * unsolved, np.einsum("ij,ij->i", direction, image))[:, None]
+        filled += step * direction
+        residual -= step * image
+        size, before = np.einsum("ij,ij->i", residual, residual), size
+        direction *= quotient(size * unsolved, before)[:, None]
+        direction += residual
+    return filled
