@@ -1,0 +1,1 @@
+"""Input as pieces and blocks, a module per format."""

@@ -1,0 +1,39 @@
+"""From Arrow's columns to rows of numbers."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streampca.blocks import Table
+from streampca.sources.columns import Header
+
+# Arrow's own allocator keeps what it frees, and that counts against --memory.
+POOL = pa.system_memory_pool()
+
+
+def is_number(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def header_of(schema: Any) -> Header:
+    """Columns that are not numbers label the rows, as does the index of a pandas frame."""
+    saved = json.loads((schema.metadata or {}).get(b"pandas", "{}"))
+    index = [name for name in saved.get("index_columns", []) if isinstance(name, str)]
+    labels = (i for i, field in enumerate(schema) if not is_number(field.type) or field.name in index)
+    return Header.of(tuple(schema.names), frozenset(labels))
+
+
+def to_rows(batch: Any, dtype: np.dtype[Any]) -> Table:
+    """A record batch as one C-ordered array, with NaN for nulls."""
+    kind = pa.from_numpy_dtype(dtype)
+    if set(batch.schema.types) != {kind}:
+        columns = [column.cast(kind, safe=False, memory_pool=POOL) for column in batch.columns]
+        batch = pa.RecordBatch.from_arrays(columns, names=batch.schema.names)
+    if batch.num_rows == 0:
+        return np.empty((0, batch.num_columns), dtype)
+    rows: Table = batch.to_tensor(null_to_nan=True, row_major=True, memory_pool=POOL).to_numpy()
+    return rows

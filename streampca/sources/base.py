@@ -1,0 +1,165 @@
+"""What every source offers: pieces to work on, and evidence of what it contains."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from xxhash import xxh3_64
+
+from streampca.blocks import Block, Table
+from streampca.errors import InputError, StreamPCAError
+from streampca.settings import Reading
+from streampca.sources.columns import Columns, Header, Selection, choose, select
+
+Digest: TypeAlias = xxh3_64
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How much a source may hold at once."""
+
+    block_rows: int
+    piece_blocks: int = 1
+    spare: int = 64 << 20  # bytes that each reader may spend on decoding
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A range of input that a worker can read alone. Reading feeds the range's content to a digest."""
+
+    start: int
+    stop: int
+    done: float  # the share of the source that lies before `stop`
+    read: Callable[[Digest | None], Iterator[Block]]
+
+
+class Source(ABC):
+    """A table to read. Positions in it count rows, or bytes where it is text."""
+
+    name: str
+    header: Header
+    selection: Selection
+    location: str | None = None  # where to open it again
+    stamp: str | None = None  # differs whenever the content may differ
+    rereadable = True
+    size = 0  # grows when rows are added
+    rows: int | None = None  # an estimate, for text
+    dtype: np.dtype[Any] = np.dtype(np.float64)
+    least_spare = 0
+    labelled = False
+
+    @abstractmethod
+    def pieces(self, start: int, sizes: Sizes, stop: int | None = None) -> Iterator[Piece | None]:
+        """The pieces from a cursor on. A stream yields None now and then while it waits for rows."""
+
+    def content(self, start: int, stop: int, sizes: Sizes) -> Iterator[Table]:
+        """What a digest of this range is fed, in arrays with one entry for each position."""
+        raise InputError(f"{self.name} cannot be read again.")
+
+    def opening(self, count: int, sizes: Sizes) -> Table:
+        """Up to `count` rows from the start; none where looking would use them up."""
+        return np.empty((0, len(self.selection.values)))
+
+    def tail(self) -> Piece | None:
+        """A last row that may still be being written, and so lies beyond every piece."""
+        return None
+
+    def every_piece(self, sizes: Sizes) -> Iterator[Piece | None]:
+        yield from self.pieces(0, sizes)
+        yield self.tail()
+
+    def blocks(self, sizes: Sizes) -> Iterator[Block]:
+        """All the rows, read in turn."""
+        for piece in filter(None, self.every_piece(sizes)):
+            yield from piece.read(None)
+
+    @property
+    def label_schema(self) -> Any:
+        """The names and Arrow types of the labels that blocks carry."""
+        import pyarrow as pa
+
+        return pa.schema({self.header.names[index]: self.label_type(index) for index in self.selection.labels})
+
+    def label_type(self, index: int) -> Any:
+        import pyarrow as pa
+
+        return pa.from_numpy_dtype(self.dtype.newbyteorder("="))
+
+    @property
+    def remarks(self) -> list[str]:
+        """What the owner should hear, once the source has been read."""
+        return []
+
+    @property
+    def row_cost(self) -> int:
+        """The bytes held for each row of a block that is being read."""
+        return 3 * self.dtype.itemsize * len(self.header.names)
+
+    def new_columns(self, reading: Reading) -> Columns:
+        with self.blamed():
+            return choose(self.header, reading)
+
+    def bind(self, reading: Reading, columns: Columns, *, labelled: bool = False) -> None:
+        """Settle which columns are read. For an output (`labelled`), blocks carry the row labels too."""
+        with self.blamed():
+            self.selection = select(self.header, reading, columns, extras_are_labels=labelled)
+        self.labelled = labelled
+
+    def holds(self, ranges: Sequence[tuple[int, int, int]], sizes: Sizes) -> bool:
+        """Whether consecutive (start, stop, checksum) ranges still have those checksums."""
+        parts = self.content(ranges[0][0], ranges[-1][1], sizes)
+        part: Table | None = np.empty(0)
+        for start, stop, checksum in ranges:
+            digest, needed = xxh3_64(), stop - start
+            while needed:
+                if part is None:
+                    return False
+                feed(digest, part[:needed])
+                needed, part = max(needed - len(part), 0), part[needed:]
+                if needed:
+                    part = next(parts, None)
+            if digest.intdigest() != checksum:
+                return False
+        return True
+
+    def blamed(self) -> Any:
+        return blaming(self.name)
+
+
+def feed(digest: Digest | None, values: Table) -> None:
+    if digest is not None and values.size:
+        digest.update(np.ascontiguousarray(values).data)
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turn whatever a format's library raises on bad input into an error that names the source."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(name):
+            raise
+        raise type(error)(f"{name}: {error}") from None
+    except (StreamPCAError, MemoryError):
+        raise
+    except Exception as error:  # decoders raise anything from KeyError to zlib.error on damaged bytes
+        cause = getattr(error, "strerror", None) or str(error).rstrip(".") or type(error).__name__
+        hint = "" if getattr(error, "errno", None) else " It may be truncated or damaged."
+        raise InputError(f"{name} cannot be read: {cause}.{hint}") from error
+
+
+def check_real(dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "biuf":
+        raise InputError(f"its values are of type {dtype}, not real numbers.")
+
+
+def table_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Rows and columns. A vector is one column."""
+    if len(shape) not in (1, 2):
+        raise InputError(f"it has {len(shape)} dimensions, and a table has two: rows and columns.")
+    return shape[0], shape[1] if len(shape) == 2 else 1

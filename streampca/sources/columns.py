@@ -1,0 +1,142 @@
+"""Which of a source's columns are fitted, which label the rows, and how they meet a model's."""
+
+from __future__ import annotations
+
+import difflib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from streampca.errors import ConflictError, InputError, counted, listed
+from streampca.settings import Reading
+
+
+@dataclass(frozen=True)
+class Header:
+    """The columns that a source has."""
+
+    names: tuple[str, ...]
+    named: bool  # otherwise the names are positions
+    labels: frozenset[int] = frozenset()  # those that are not measurements
+
+    @staticmethod
+    @lru_cache(maxsize=8)  # thousands of files with the same columns then share one header
+    def of(names: tuple[str, ...], labels: frozenset[int] = frozenset()) -> Header:
+        return Header(distinct(names), True, labels)
+
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def unnamed(width: int, labels: frozenset[int] = frozenset()) -> Header:
+        return Header(tuple(map(str, range(width))), False, labels)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Positions in a header: the values in the model's order, and the labels."""
+
+    values: tuple[int, ...]
+    labels: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that a model has."""
+
+    names: tuple[str, ...]
+    named: bool
+    labels: tuple[str, ...] = ()
+
+
+def distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """Number repeated names, so that each can be matched.
+
+    >>> distinct(["a", "b", "a"])
+    ('a', 'b', 'a.1')
+    """
+    result: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for name in names:
+        unique = name
+        while unique in result:
+            repeats[name] += 1
+            unique = f"{name}.{repeats[name]}"
+        result[unique] = None
+    return tuple(result)
+
+
+def choose(header: Header, reading: Reading) -> Columns:
+    """The columns of a new model."""
+    for flag, patterns in (("--columns", reading.columns), ("--exclude", reading.exclude)):
+        for pattern in patterns:
+            if not _matching(header, (pattern,)):
+                raise InputError(f"{flag} {pattern!r} matches no column. {_nearest(header, pattern)}")
+    selection = _by_flags(header, reading)
+    if not selection.values:
+        raise InputError(f"no column of numbers is left to fit among {listed(header.names)}.")
+    values, labels = (tuple(header.names[i] for i in part) for part in (selection.values, selection.labels))
+    return Columns(values, header.named, labels)
+
+
+@lru_cache(maxsize=8)
+def select(header: Header, reading: Reading, model: Columns, *, extras_are_labels: bool = False) -> Selection:
+    """Find a model's columns in a source: by name where both have names, and otherwise by position."""
+    own = _by_flags(header, reading)
+    if header.named != model.named:
+        return _by_position(header, own, model, extras_are_labels)
+    if not header.named and extras_are_labels and len(header.names) == len(model.names):
+        return _by_position(header, own, model, extras_are_labels)
+    position = {name: index for index, name in enumerate(header.names)}
+    known = {*model.names, *model.labels}
+    lost = [name for name in model.names if name not in position]
+    gained = [header.names[i] for i in own.values if header.names[i] not in known]
+    if lost:
+        also = f" It has {listed(gained)}, which the model lacks." if gained else ""
+        raise ConflictError(f"it lacks {counted(len(lost), 'column')} of the model: {listed(lost)}.{also}")
+    if gained and not (extras_are_labels and header.named):
+        raise ConflictError(
+            f"it has {counted(len(gained), 'column')} that the model lacks: {listed(gained)}. "
+            "Leave it out with --exclude."
+        )
+    values = tuple(position[name] for name in model.names)
+    return Selection(values, tuple(sorted({*own.labels, *own.values} - set(values))))
+
+
+def _by_position(header: Header, own: Selection, model: Columns, lenient: bool) -> Selection:
+    measured = tuple(i for i in range(len(header.names)) if i not in header.labels)
+    if lenient and len(measured) == len(model.names):  # saved without the columns that the fit left out
+        return Selection(measured, tuple(sorted(header.labels)))
+    if len(own.values) != len(model.names):
+        raise ConflictError(
+            f"it has {counted(len(own.values), 'column')} of numbers and the model has {len(model.names):,}. "
+            "Without names on both sides, columns are matched by position."
+        )
+    return own
+
+
+def _by_flags(header: Header, reading: Reading) -> Selection:
+    excluded = set(_matching(header, reading.exclude))
+    if reading.columns:
+        wanted = _matching(header, reading.columns)
+    else:
+        wanted = [index for index in range(len(header.names)) if index not in header.labels]
+    values = tuple(index for index in wanted if index not in excluded)
+    return Selection(values, tuple(sorted((header.labels | excluded) - set(values))))
+
+
+def _matching(header: Header, patterns: tuple[str, ...]) -> list[int]:
+    position = {name: index for index, name in enumerate(header.names)} if patterns else {}
+    found: list[int] = []
+    for pattern in patterns:
+        if pattern in position:  # a name such as "T [°C]" is not a pattern
+            found.append(position[pattern])
+        else:
+            found += [index for name, index in position.items() if fnmatchcase(name, pattern)]
+    return list(dict.fromkeys(found))
+
+
+def _nearest(header: Header, name: str) -> str:
+    if not header.named:
+        return f"There is no header, so the columns go by position, 0 to {len(header.names) - 1}."
+    return f"The nearest is {difflib.get_close_matches(name, header.names, n=1, cutoff=0)[0]!r}."

@@ -1,0 +1,1 @@
+"""Delimited text: its bytes, its layout, and its records as numbers."""
