@@ -1,0 +1,1 @@
+"""A model on disk: generations of a zarr group, each whole or absent."""

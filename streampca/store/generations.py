@@ -1,0 +1,214 @@
+"""Commits, and the reading of them: a root that points at whole generations."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from streampca import durable
+from streampca.errors import DamagedStoreError, StoreError
+from streampca.model import Model
+from streampca.store import codec
+from streampca.store.snapshot import Record, Snapshot
+
+FORMAT = 1
+Pointer = Literal["current", "pending"]
+T = TypeVar("T")
+
+_GENERATION = re.compile(r"g\d{6,}")
+_ROOT, _DRAFT, _LOCK = "zarr.json", ".zarr.json.draft", ".lock"
+
+
+class Generation(BaseModel, frozen=True):
+    """What the root knows of a generation, so that its loss can be weighed even if none of it can be read."""
+
+    checksum: str
+    parent: str | None
+    lineage: str
+    complete: bool
+    rows: int
+    streamed: int
+
+
+class Root(BaseModel, frozen=True):
+    format: int = FORMAT
+    current: str | None = None
+    pending: str | None = None  # a checkpoint of work that will replace `current` once it is complete
+    generations: dict[str, Generation] = {}
+
+
+class Store:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(path)
+        self.path = Path(path).expanduser()
+
+    def root(self) -> Root:
+        """An absent or empty folder has an empty root. Anything else that is not a model is refused."""
+        try:
+            document = (self.path / _ROOT).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            if self._entries() - {_LOCK, _DRAFT, _ROOT} or self.path.is_file():
+                raise self._foreign() from None
+            return Root()
+        except OSError as error:
+            raise StoreError(f"Cannot read {self.name}: {error.strerror}.") from error
+        try:
+            attributes = json.loads(document)["attributes"]
+            version, _ = attributes["format"], attributes["generations"]
+            if version > FORMAT:
+                raise StoreError(f"{self.name} has store format {version}. Upgrade streampca to read it.")
+            root = Root.model_validate(attributes)
+            if not {root.current, root.pending} <= {None, *root.generations}:
+                raise ValueError
+        except (ValueError, KeyError, TypeError):
+            raise self._foreign() from None
+        return root
+
+    def snapshot(self, name: str, root: Root) -> Snapshot:
+        with self._checked(name):
+            record, model, rest = codec.read(self.path / name, root.generations[name].checksum)
+        return Snapshot(record, model, **rest)
+
+    def verify(self, name: str, root: Root) -> None:
+        """Check every array of a generation, holding one chunk at a time."""
+        with self._checked(name):
+            codec.verify(self.path / name, root.generations[name].checksum)
+
+    def record(self, name: str, root: Root) -> Record:
+        with self._checked(name):
+            return codec.read_record(self.path / name, root.generations[name].checksum)
+
+    def load(self, *, partial: bool) -> Snapshot:
+        """The model that a reader should see. With `partial`, the newest checkpoint."""
+        return self._latest(self.snapshot, newest=partial, unfinished=partial)
+
+    def load_model(self, *, newest: bool, unfinished: bool) -> tuple[Record, Model]:
+        """A model without its summary, which can be far larger."""
+
+        def read(name: str, root: Root) -> tuple[Record, Model]:
+            with self._checked(name):
+                return codec.read(self.path / name, root.generations[name].checksum, model_only=True)[:2]
+
+        return self._latest(read, newest=newest, unfinished=unfinished)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the one writer. The lock is the operating system's, so it dies with the process."""
+        self.root()
+        created, lock = not self.path.exists(), FileLock(self.path / _LOCK, blocking=False)
+        try:
+            with self._disk():
+                self.path.mkdir(parents=True, exist_ok=True)
+                lock.acquire()
+        except StoreError as error:
+            if isinstance(error.__cause__, Timeout):
+                raise StoreError(f"Another process is writing {self.name}. Wait for it, or stop it.") from None
+            raise
+        try:
+            yield
+        finally:
+            if created and not any(map(_GENERATION.fullmatch, self._entries())):
+                shutil.rmtree(self.path, ignore_errors=True)
+            lock.release()
+
+    def commit(self, snapshot: Snapshot, pointer: Pointer = "current", parent: str | None = None) -> str:
+        """Write a generation, sync it, and only then point at it. `parent` is the one that it follows."""
+        root, record = self.root(), snapshot.record
+        self._prune(root)
+        name = f"g{max((int(known[1:]) for known in root.generations), default=0) + 1:06d}"
+        try:
+            with self._disk():
+                if not root.generations:  # so that a folder with a half-written generation is known as ours
+                    self._write_root(root)
+                    durable.sync(self.path.absolute().parent)
+                checksum = codec.write(self.path / name, snapshot)
+                durable.sync_tree(self.path / name)
+                durable.sync(self.path)
+                known = root.generations | {
+                    name: Generation(
+                        checksum=checksum,
+                        parent=parent or root.current,
+                        lineage=record.lineage,
+                        complete=record.complete,
+                        rows=snapshot.model.rows,
+                        streamed=record.streamed,
+                    )
+                }
+                current, pending = (name, None) if pointer == "current" else (root.current, name)
+                kept = {head for head in (current, pending) if head}
+                kept |= {known[head].parent or head for head in kept}
+                generations = {key: known[key] for key in known if key in kept}
+                self._write_root(Root(current=current, pending=pending, generations=generations))
+        finally:
+            self._prune(self.root())
+        return name
+
+    def _latest(self, read: Callable[[str, Root], T], *, newest: bool, unfinished: bool) -> T:
+        root = self.root()
+        while True:
+            name = (root.pending if newest else None) or root.current
+            if name is None:
+                raise StoreError(f"There is no model at {self.name}.")
+            if not (unfinished or root.generations[name].complete):
+                raise StoreError(
+                    f"The fit of {self.name} has not finished: it holds {root.generations[name].rows:,} rows. "
+                    "Run it again to resume, or pass --partial (partial=True) to use it as it is."
+                )
+            try:
+                return read(name, root)
+            except DamagedStoreError as error:
+                root, before = self.root(), root
+                if root == before:  # otherwise a writer pruned the generation while it was being read
+                    raise DamagedStoreError(f"{error} Run its fit again to mend it.") from error
+
+    def _write_root(self, root: Root) -> None:
+        document = {"zarr_format": 3, "node_type": "group", "attributes": root.model_dump(mode="json")}
+        (self.path / _DRAFT).write_text(json.dumps(document, indent=2))
+        durable.publish(self.path / _DRAFT, self.path / _ROOT)
+
+    def _prune(self, root: Root) -> None:
+        for entry in self._entries():
+            if _GENERATION.fullmatch(entry) and entry not in root.generations:
+                shutil.rmtree(self.path / entry, ignore_errors=True)
+
+    def _entries(self) -> set[str]:
+        with suppress(OSError):
+            return set(os.listdir(self.path))
+        return set()
+
+    def _foreign(self) -> StoreError:
+        if any(map(_GENERATION.fullmatch, self._entries())):
+            return DamagedStoreError(
+                f"{self.name} looks like a model, but its {_ROOT} is missing or damaged. "
+                "Restore it from a backup, or fit to another path."
+            )
+        return StoreError(f"{self.name} is not a streampca model, and is left as it is. Give another path.")
+
+    @contextmanager
+    def _checked(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except PermissionError as error:
+            raise StoreError(f"Cannot read {self.name}: {error.strerror}.") from error
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            cause = error if type(error) is ValueError else "its attributes cannot be read"
+            raise DamagedStoreError(f"{self.name} is damaged: in generation {name}, {cause}.") from error
+
+    @contextmanager
+    def _disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(
+                f"Cannot write {self.name}: {error.strerror}. Whatever was committed before is safe; "
+                "run the command again once that is mended."
+            ) from error

@@ -1,0 +1,66 @@
+"""Everything that one commit holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from pydantic import BaseModel, Field
+
+from streampca.blocks import Matrix
+from streampca.model import Model
+from streampca.settings import Fitting, Method, Reading
+from streampca.store.ledger import Entry
+from streampca.updaters.summary import Summary
+
+
+class Record(BaseModel, frozen=True):
+    """The attributes of a generation."""
+
+    lineage: str = Field(default_factory=lambda: uuid4().hex)  # shared by a fit, its resumes and its updates
+    settings: Fitting
+    reading: Reading
+    method: Method
+    columns: tuple[str, ...]
+    named: bool
+    labels: tuple[str, ...]
+    complete: bool = False
+    sources: tuple[Entry, ...] = ()
+
+    @property
+    def resolved(self) -> Fitting:
+        """The settings, with the method that `auto` chose."""
+        return self.settings.model_copy(update={"method": self.method})
+
+    @property
+    def rows(self) -> int:
+        """How many rows the summary holds."""
+        return sum(entry.rows for entry in self.sources)
+
+    @property
+    def streamed(self) -> int:
+        """How many of them cannot be read again."""
+        return sum(entry.rows for entry in self.sources if not entry.rereadable)
+
+    def but(self, **changes: Any) -> Record:
+        return self.model_copy(update=changes)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A further pass over the input, part of the way through."""
+
+    refiner: Any
+    total: Any  # what this pass has added up so far
+    run: int = 0  # the place reached: which run of pieces, and the position in its source
+    position: int = 0
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    record: Record
+    model: Model
+    summary: Summary
+    anchor: Matrix | None = None  # in a checkpoint, the last complete model's components, which decide signs
+    sweep: Sweep | None = None
