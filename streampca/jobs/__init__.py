@@ -1,0 +1,1 @@
+"""Run a fit: plan the memory, map pieces, merge, commit, refine."""

@@ -1,0 +1,53 @@
+"""When a run commits, and where."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from threading import Event
+
+from streampca.jobs.signals import Stopped
+from streampca.store.generations import Pointer, Store
+from streampca.store.snapshot import Snapshot
+
+_INTERVAL = 5.0
+_WORK_PER_COMMIT = 30  # so that commits take about 3% of a run
+
+
+class Checkpoints:
+    def __init__(
+        self,
+        store: Store | None,
+        pointer: Pointer,
+        parent: str | None,
+        every: float | None,
+        first_cost: float,
+    ) -> None:
+        self.stop = Event()
+        self.written = False
+        self.unsaved = False
+        self._store, self._pointer, self._parent, self._every = store, pointer, parent, every
+        self._schedule(first_cost)
+
+    def offer(self, snapshot: Callable[[], Snapshot | None]) -> None:
+        """Commit if it is time to, or if a signal asks the run to stop."""
+        stopping = self.stop.is_set()
+        if stopping or time.monotonic() >= self._due:
+            self.save(snapshot)
+        if stopping:
+            raise Stopped
+
+    def save(self, snapshot: Callable[[], Snapshot | None]) -> None:
+        began = time.monotonic()
+        if self._store is not None and self.unsaved and (state := snapshot()) is not None:
+            self._parent = self._store.commit(state, self._pointer, self._parent)
+            self.written, self.unsaved = True, False
+            self._schedule(time.monotonic() - began)
+
+    def finish(self, snapshot: Snapshot) -> None:
+        if self._store is not None:
+            self._store.commit(snapshot, "current", self._parent)
+
+    def _schedule(self, cost: float) -> None:
+        wait = max(_INTERVAL, _WORK_PER_COMMIT * cost) if self._every is None else self._every
+        self._due = time.monotonic() + wait

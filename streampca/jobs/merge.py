@@ -1,0 +1,80 @@
+"""Join models of different rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+from uuid import uuid4
+
+from streampca.errors import ConflictError, listed
+from streampca.jobs.fold import Intake
+from streampca.jobs.publish import broken_promise, publish
+from streampca.jobs.reporter import Reporter
+from streampca.settings import Fitting, differences
+from streampca.store.generations import Store
+from streampca.store.ledger import Entry
+from streampca.store.snapshot import Record, Snapshot
+
+
+def merge(models: Iterable[tuple[str, Snapshot]], asked: Fitting, reporter: Reporter) -> Snapshot:
+    """The model of all the rows, in the order given. Settings come from the first, under those `asked`."""
+    remaining = iter(models)
+    first_name, first = next(remaining)
+    record = first.record.but(
+        lineage=uuid4().hex, settings=asked.over(first.record.settings), complete=True, sources=()
+    )
+    summary, owners = first.summary.blank(), dict[str, tuple[int, str]]()
+    for index, (name, snapshot) in enumerate(chain([(first_name, first)], remaining)):
+        order = _column_order(record, first_name, snapshot.record, name)
+        entries = [_moved(entry, record.rows, order) for entry in snapshot.record.sources if entry.held]
+        for entry in entries:
+            for evidence in entry.evidence():
+                owner, owner_name = owners.setdefault(evidence, (index, name))
+                if owner != index:
+                    raise ConflictError(
+                        f"The sources of {owner_name} and {name} overlap: both hold rows of {entry.name}, "
+                        "which a merge would count twice. Use update to add only what one of them lacks."
+                    )
+        added = snapshot.summary if order is None else snapshot.summary.reordered(order)
+        summary = Intake().join(summary, added, snapshot.record.rows)
+        record = record.but(sources=(*record.sources, *entries))
+    model = publish(record, summary, None)
+    if warning := broken_promise(summary, model):
+        reporter.warn(warning)
+    return Snapshot(record, model, summary)
+
+
+def save(store: Store, make: Callable[[], Snapshot], *, overwrite: bool) -> Snapshot:
+    """Commit a model over one whose rows it all holds. Anything else in the store is kept, unless `overwrite`."""
+    with store.writing():
+        snapshot, root = make(), store.root()
+        if root.current is not None and not overwrite:
+            held = {entry.id: entry.held for entry in snapshot.record.sources}
+            stored = store.record(root.current, root).sources
+            if other := [entry.name for entry in stored if entry.held > held.get(entry.id, 0)]:
+                raise ConflictError(
+                    f"{store.name} holds other data, from {listed(other)}. "
+                    "Give another path, or replace it with --overwrite (overwrite=True)."
+                )
+        store.commit(snapshot)
+    return snapshot
+
+
+def _column_order(first: Record, first_name: str, other: Record, name: str) -> list[int] | None:
+    """Where the first model's columns stand in another; None if in the same places."""
+    if changed := differences(first.resolved, other.resolved):
+        raise ConflictError(f"{name} (here) and {first_name} (there) have other settings: {'; '.join(changed)}.")
+    if first.columns == other.columns or (first.named != other.named and len(first.columns) == len(other.columns)):
+        return None
+    if different := set(first.columns) ^ set(other.columns):
+        raise ConflictError(f"{name} and {first_name} have other columns: only one has {listed(sorted(different))}.")
+    position = {column: index for index, column in enumerate(other.columns)}
+    return [position[column] for column in first.columns]
+
+
+def _moved(entry: Entry, rows_before: int, order: list[int] | None) -> Entry:
+    marks = [mark._replace(first_row=mark.first_row + rows_before) for mark in entry.marks]
+    tail = entry.tail
+    if tail is not None and order is not None:
+        tail = tail.model_copy(update={"values": tail.row[order].tolist()})
+    return entry.model_copy(update={"marks": marks, "tail": tail, "in_progress": False})

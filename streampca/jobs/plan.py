@@ -1,0 +1,110 @@
+"""Share out the memory: how many workers, and how many rows each takes at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from dask.system import cpu_count
+
+from streampca.errors import MemoryLimitError
+from streampca.settings import Running
+from streampca.sources.base import Sizes, Source
+
+# For what is not counted: thread stacks, code paged in later, and freed memory that the allocator keeps.
+_SLACK = 16 << 20
+_WORKER_SLACK = 8 << 20
+_MOST_SPARE = 256 << 20
+_PIECE_BYTES = 64 << 20
+_FEWEST_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The bytes that a computation takes, beside its input."""
+
+    alone: int  # with one worker, which adds straight into the total
+    shared: int  # with several: for the total, its merges and its commits
+    per_worker: int
+    per_row: int
+    block_rows: int  # the fastest block height
+
+
+@dataclass(frozen=True)
+class Plan:
+    workers: int
+    cores: int  # which BLAS fills where there are fewer workers
+    sizes: Sizes
+
+
+@dataclass(frozen=True)
+class Budget:
+    running: Running
+    used: int = 0  # by the process before the job, where --memory covers the whole process
+
+    @property
+    def cores(self) -> int:
+        return self.running.workers or _available_cores()
+
+    def plan(self, needs: Needs, sources: Sequence[Source], most_workers: int | None = None) -> Plan | None:
+        """The fastest plan that fits, if any does."""
+        room = self.running.memory - self.used - _SLACK
+        row_cost = max((source.row_cost for source in sources), default=0)
+        least_spare = max((source.least_spare for source in sources), default=0)
+        cores = self.cores
+        if all(source.rows is not None and source.rows <= needs.block_rows for source in sources):
+            most_workers = min(len(sources), most_workers or cores) or None  # each source is one block
+        for workers, rows in _options(min(cores, most_workers or cores), needs.block_rows):
+            readers = workers + (workers > 1)
+            left = room - _cost(needs, workers, rows, row_cost)
+            if left >= readers * least_spare:
+                spare = max(min(left // (2 * readers), _MOST_SPARE), least_spare)
+                blocks = _piece_blocks(sources, workers, rows, row_cost)
+                return Plan(workers, cores, Sizes(rows, blocks, spare))
+        return None
+
+    def refusal(self, needs: Needs, sources: Sequence[Source], what: str) -> MemoryLimitError:
+        row_cost = max((source.row_cost for source in sources), default=0)
+        decoding = max((source.least_spare for source in sources), default=0)
+        least = self.used + _SLACK + _cost(needs, 1, min(_FEWEST_ROWS, needs.block_rows), row_cost) + decoding
+        cause = f" Decoding one chunk of the input takes {megabytes(decoding)}." if decoding > least / 2 else ""
+        return MemoryLimitError(
+            f"{what} needs at least {megabytes(least * 1.03)} of memory, and --memory is "
+            f"{megabytes(self.running.memory)}.{cause} Raise --memory."
+        )
+
+
+@cache
+def _available_cores() -> int:
+    """Follows CPU affinity and a container's quota."""
+    return cpu_count()
+
+
+def megabytes(size: float) -> str:
+    return f"{math.ceil(size / 1e6)}MB"
+
+
+def _options(most_workers: int, best_rows: int) -> Iterator[tuple[int, int]]:
+    """Smaller blocks cost less speed than fewer workers, down to a quarter of the best height."""
+    for workers in range(most_workers, 0, -1):
+        rows = best_rows
+        while True:
+            yield workers, rows
+            if rows <= (_FEWEST_ROWS if workers == 1 else max(best_rows // 4, _FEWEST_ROWS)):
+                break
+            rows = max(rows // 2, _FEWEST_ROWS)
+
+
+def _cost(needs: Needs, workers: int, rows: int, row_cost: int) -> int:
+    each = rows * (needs.per_row + row_cost) + _WORKER_SLACK
+    if workers == 1:
+        return needs.alone + each
+    return needs.shared + workers * (needs.per_worker + each) + rows * row_cost
+
+
+def _piece_blocks(sources: Sequence[Source], workers: int, rows: int, row_cost: int) -> int:
+    """Long pieces make few merges; short ones keep every worker busy to the end."""
+    total = sum(source.rows or 0 for source in sources)
+    return max(min(_PIECE_BYTES // max(rows * row_cost, 1), total // (16 * workers * rows)), 1)

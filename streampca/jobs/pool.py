@@ -1,0 +1,60 @@
+"""Map over pieces on threads, in order, holding only a few at a time."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from streampca.jobs.plan import Plan
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@cache
+def _controller() -> Any:
+    return ThreadpoolController()
+
+
+def blas_threads(count: int) -> AbstractContextManager[Any]:
+    limit: AbstractContextManager[Any] = _controller().limit(limits=count, user_api="blas")
+    return limit
+
+
+def ordered_map(work: Callable[[T], R], items: Iterable[T | None], plan: Plan) -> Iterator[R | None]:
+    """The results in order. A None among the items means that input is idle, and is passed on."""
+    with blas_threads(max(plan.cores // plan.workers, 1)):
+        if plan.workers == 1:
+            for item in items:
+                yield None if item is None else work(item)
+            return
+        pool, running = ThreadPoolExecutor(plan.workers, "streampca"), deque[Future[R]]()
+        try:
+            for step in _then_failure(items):
+                if step is None or isinstance(step, Exception):
+                    while running:
+                        yield running.popleft().result()
+                    if step is not None:
+                        raise step
+                    yield None
+                else:
+                    running.append(pool.submit(work, step))
+                    if len(running) > plan.workers:
+                        yield running.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _then_failure(items: Iterable[T | None]) -> Iterator[T | Exception | None]:
+    """The items, then None; or their error as an item, so that what came before it is finished first."""
+    try:
+        yield from items
+        yield None
+    except Exception as error:
+        yield error

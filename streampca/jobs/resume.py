@@ -1,0 +1,178 @@
+"""Decide what a run starts from: nothing, the stored model, or a checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from streampca.errors import ConflictError, DamagedStoreError, InputError, StoreError, counted, listed
+from streampca.jobs.matching import describe, match
+from streampca.jobs.reporter import Reporter
+from streampca.jobs.request import Request
+from streampca.settings import Fitting, Method, Reading, differences
+from streampca.sources.base import Sizes
+from streampca.sources.columns import Columns
+from streampca.store.generations import Pointer, Root, Store
+from streampca.store.ledger import Entry
+from streampca.store.snapshot import Record
+
+# Looking at sources comes before the plan, so it takes small steps.
+_LOOKING = Sizes(block_rows=64, spare=32 << 20)
+
+
+@dataclass(frozen=True)
+class Start:
+    fitting: Fitting
+    reading: Reading
+    columns: Columns
+    entries: list[Entry]  # one for each source of the run
+    record: Record | None = None
+    generation: str | None = None
+    pointer: Pointer = "current"  # where checkpoints go
+
+    def new_record(self, method: Method) -> Record:
+        return Record(
+            settings=self.fitting,
+            reading=self.reading,
+            method=method,
+            columns=self.columns.names,
+            named=self.columns.named,
+            labels=self.columns.labels,
+            sources=tuple(self.entries),
+        )
+
+
+def columns_of(record: Record) -> Columns:
+    return Columns(record.columns, record.named, record.labels)
+
+
+def afresh(request: Request, *, stored: bool, pointer: Pointer = "current") -> Start:
+    columns = request.sources[0].new_columns(request.reading)
+    for source in request.sources:
+        source.bind(request.reading, columns)
+    entries = [describe(source, _LOOKING, recognisable=stored) for source in request.sources]
+    return Start(request.fitting, request.reading, columns, entries, pointer=pointer)
+
+
+def resume(store: Store, request: Request, reporter: Reporter) -> Start:
+    root = store.root()
+    if root.current is None:
+        if request.adding:
+            raise StoreError(f"There is no model at {store.name}. Make one with fit.")
+        return afresh(request, stored=True)
+    current = root.generations[root.current]
+    if request.running.overwrite:
+        # A rerun of an interrupted --overwrite goes on from its own checkpoint.
+        name = root.pending or (None if current.complete else root.current)
+        if name and (name == root.current or root.generations[name].lineage != current.lineage):
+            with suppress(InputError, DamagedStoreError):
+                return _from(store, root, name, request, "pending" if root.pending else "current")
+        return afresh(request, stored=True, pointer="pending")
+    if root.pending and root.generations[root.pending].lineage == current.lineage:
+        try:
+            return _from(store, root, root.pending, request, "pending")
+        except (InputError, DamagedStoreError):
+            reporter.say(f"The checkpoint of an unfinished update of {store.name} does not serve this run.")
+    # Rows that cannot be read again go straight into the model; others wait until the update is whole.
+    waits = current.complete and all(source.rereadable for source in request.sources)
+    try:
+        return _from(store, root, root.current, request, "pending" if waits else "current")
+    except DamagedStoreError as damage:
+        return _fall_back(store, root, request, damage, reporter)
+
+
+def _from(store: Store, root: Root, name: str, request: Request, pointer: Pointer) -> Start:
+    store.verify(name, root)
+    return _meet(store, store.record(name, root), name, request, pointer, partial=name == root.current)
+
+
+def _meet(store: Store, record: Record, name: str, request: Request, pointer: Pointer, *, partial: bool) -> Start:
+    """Check a request against a stored record, and pair its sources with the record's entries."""
+    fitting, reading = request.fitting, request.reading
+    if request.adding:
+        fitting, reading = fitting.over(record.settings), reading.over(record.reading)
+    if changed := differences(record.resolved, fitting):
+        raise ConflictError(
+            f"{store.name} was fitted with other settings: {'; '.join(changed)}. "
+            "Use the same ones, or fit again with --overwrite."
+        )
+    columns = columns_of(record)
+    if not request.adding and reading != record.reading:
+        _check_same_columns(store, request.sources[0].new_columns(reading), columns)
+    for source in request.sources:
+        source.bind(reading, columns)
+    entries = match(request.sources, record.sources, _LOOKING)
+    named = {entry.id for entry in entries}
+    absent = [entry for entry in record.sources if entry.id not in named and entry.held]
+    if not request.adding:
+        _check_all_named(store, absent, entries)
+    elif not (partial and request.running.partial):
+        unfinished = [e.name for e in record.sources if e.id not in named and e.in_progress and e.rereadable]
+        if unfinished:
+            raise ConflictError(
+                f"{store.name} has not finished with {listed(unfinished)}. Run that command again first, "
+                "or pass --partial to add to the model as it is."
+            )
+    return Start(fitting, reading, columns, entries, record, name, pointer)
+
+
+def _check_same_columns(store: Store, asked: Columns, held: Columns) -> None:
+    if different := set(asked.names) ^ set(held.names):
+        raise ConflictError(
+            f"{store.name} was fitted to other columns: --columns and --exclude differ in "
+            f"{listed(sorted(different))}. Use the same ones, or fit again with --overwrite."
+        )
+
+
+def _check_all_named(store: Store, absent: Sequence[Entry], entries: Sequence[Entry]) -> None:
+    if not absent:
+        return
+    places = {entry.location for entry in entries if entry.location}
+    if changed := [entry.name for entry in absent if entry.location in places]:
+        raise ConflictError(
+            f"{listed(changed)} has changed since {store.name} read it, and rows cannot be taken back out. "
+            "Fit again with --overwrite."
+        )
+    raise ConflictError(
+        f"{store.name} holds other data: {counted(sum(entry.held for entry in absent), 'row')} from "
+        f"{listed(entry.name for entry in absent)}. Add to it with update, or replace it with --overwrite "
+        "(overwrite=True)."
+    )
+
+
+def _fall_back(store: Store, root: Root, request: Request, damage: DamagedStoreError, reporter: Reporter) -> Start:
+    """Go on from the generation before a damaged one, if this run will read again whatever that lacks."""
+    assert root.current is not None
+    lost = root.generations[root.current]
+    before, record = lost.parent, None
+    with suppress(DamagedStoreError):
+        if before in root.generations and root.generations[before].lineage == lost.lineage:
+            store.verify(before, root)
+            record = store.record(before, root)
+    # Where not even its record can be read: a fit names all of its sources, but an update need not.
+    if request.adding:
+        gone, lacking = lost.rows - (record.rows if record else 0), []
+    else:
+        gone, lacking = lost.streamed - (record.streamed if record else 0), []
+    with suppress(DamagedStoreError):
+        damaged = store.record(root.current, root)
+        named = {e.id for e in _meet(store, damaged, root.current, request, "current", partial=True).entries}
+        kept = {entry.id: entry.held for entry in record.sources} if record else {}
+        lacking = [e for e in damaged.sources if e.id not in named and e.held != kept.get(e.id, 0)]
+        gone = sum(entry.held - kept.get(entry.id, 0) for entry in lacking)
+    if gone or (record is None and request.adding):
+        origin = f" from {listed(entry.name for entry in lacking)}" if lacking else ""
+        raise DamagedStoreError(
+            f"{damage} Going back would lose {counted(gone or lost.rows, 'row')}{origin} that this command "
+            "cannot read again. Restore the model from a backup, or fit again with --overwrite."
+        )
+    if record is None or before is None:
+        reporter.warn(f"{damage} There is no sound generation before it, so the fit starts again.")
+        return afresh(request, stored=True)
+    start = _meet(store, record, before, request, "current", partial=True)
+    reporter.warn(
+        f"{damage} It held {counted(lost.rows, 'row')}. Going on from the generation before, {before}, "
+        f"which holds {root.generations[before].rows:,}."
+    )
+    return start

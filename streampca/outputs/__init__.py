@@ -1,0 +1,1 @@
+"""Tables that a command writes: streamed, and under their name only when whole."""
