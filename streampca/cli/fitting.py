@@ -1,0 +1,64 @@
+"""The commands that make models: fit, update and merge."""
+
+from __future__ import annotations
+
+import time
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any
+
+from streampca.cli.console import Console, resident_memory
+from streampca.cli.show import print_variances, remarks
+from streampca.errors import counted
+from streampca.jobs import fit as fit_job
+from streampca.jobs import merge as merge_job
+from streampca.jobs.request import Request
+from streampca.settings import Fitting, Reading, Running
+from streampca.sources.discover import open_sources
+from streampca.store.generations import Store
+from streampca.store.snapshot import Snapshot
+
+
+def fit(options: Namespace, settings: Mapping[str, Any], *, adding: bool = False) -> None:
+    console, store, began = Console(), Store(options.model), time.monotonic()
+    sources = open_sources(options.sources, console.say)
+    groups = Fitting.pick(settings), Reading.pick(settings), Running.pick(settings)
+    try:
+        outcome = fit_job.fit(Request(sources, *groups, adding, resident_memory()), store, console)
+    except (KeyboardInterrupt, SystemExit):
+        root = store.root()
+        if name := root.pending or root.current:
+            again = "Run the same command to go on." if all(s.rereadable for s in sources) else "Go on with update."
+            console.say(f"Stopped. {store.name} has {counted(root.generations[name].rows, 'row')} committed. {again}")
+        raise
+    held = counted(outcome.snapshot.model.rows, "row")
+    if outcome.changed:
+        read = counted(max(outcome.rows_read, 0), "new row")
+        console.say(f"Read {read} in {time.monotonic() - began:.1f} s. {store.name} holds {held}.")
+    else:
+        console.say(f"Nothing to do: {store.name} is up to date, with {held}.")
+    _report(outcome.snapshot, console)
+
+
+def update(options: Namespace, settings: Mapping[str, Any]) -> None:
+    fit(options, settings, adding=True)
+
+
+def merge(options: Namespace, settings: Mapping[str, Any]) -> None:
+    console, running = Console(), Running.pick(settings)
+
+    def merged() -> Snapshot:
+        models = ((name, Store(name).load(partial=running.partial)) for name in options.models)
+        return merge_job.merge(models, Fitting.pick(settings), console)
+
+    snapshot = merge_job.save(Store(options.output), merged, overwrite=running.overwrite)
+    console.say(
+        f"Merged {counted(len(options.models), 'model')}. {options.output} holds {counted(snapshot.model.rows, 'row')}."
+    )
+    _report(snapshot, console)
+
+
+def _report(snapshot: Snapshot, console: Console) -> None:
+    for remark in remarks(snapshot.record, snapshot.model):
+        console.say(remark)
+    print_variances(snapshot.model)

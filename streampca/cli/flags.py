@@ -1,0 +1,123 @@
+"""The commands and their flags. The flags come from the settings' declarations."""
+
+from __future__ import annotations
+
+import argparse
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from streampca.errors import SettingsError
+from streampca.settings import GROUPS, Fitting, Reading, check_names, flag
+
+_SOURCE_HELP = "a file, a folder, a quoted pattern, or - for standard input"
+_FITTING = (*Fitting.model_fields, *Reading.model_fields, "memory", "workers", "checkpoint_every")
+_WRITING = ("memory", "workers", "partial")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="streampca",
+        description="PCA for data that is larger than memory, never stops arriving, or must survive a crash.",
+        epilog="Run 'streampca COMMAND --help' for a command's options, or 'streampca demo' for a tour.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, handler: str, summary: str, settings: Iterable[str] = ()) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
+        sub.set_defaults(handler=handler)
+        _add_settings(sub, set(settings))
+        return sub
+
+    sub = command(
+        "fit",
+        "fitting.fit",
+        "fit a model; run again, it resumes or reads what was added",
+        (*_FITTING, "overwrite"),
+    )
+    sub.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCE_HELP)
+    sub.add_argument("-o", "--output", dest="model", required=True, metavar="MODEL", help="the model's folder")
+
+    sub = command(
+        "update",
+        "fitting.update",
+        "add sources to a model, skipping the rows that it holds",
+        (*_FITTING, "partial"),
+    )
+    sub.add_argument("model", metavar="MODEL")
+    sub.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCE_HELP)
+
+    sub = command("merge", "fitting.merge", "join models of different rows", ("n_components", "overwrite", "partial"))
+    sub.add_argument("models", nargs="+", metavar="MODEL")
+    sub.add_argument("-o", "--output", required=True, metavar="MODEL", help="the joint model's folder")
+
+    sub = command("show", "show.show", "print a model", ("partial",))
+    sub.add_argument("model", metavar="MODEL")
+    sub.add_argument("--json", action="store_true", help="print every figure as JSON")
+
+    output_help = "a .csv, .tsv, .parquet, .npy or .zarr, or - for standard output"
+    sub = command("transform", "writing.transform", "write the scores of rows", (*Reading.model_fields, *_WRITING))
+    sub.add_argument("model", metavar="MODEL")
+    sub.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCE_HELP)
+    sub.add_argument("-o", "--output", required=True, metavar="OUT", help=output_help)
+
+    sub = command("reconstruct", "writing.reconstruct", "write the rows that scores stand for", _WRITING)
+    sub.add_argument("model", metavar="MODEL")
+    sub.add_argument("sources", nargs="+", metavar="SCORES", help="what transform wrote")
+    sub.add_argument("-o", "--output", required=True, metavar="OUT", help=output_help)
+
+    command("demo", "demo.demo", "fit a generated file that is several times the memory budget")
+    return parser
+
+
+def _add_settings(parser: argparse.ArgumentParser, names: set[str]) -> None:
+    parser.set_defaults(accepted=names, config=None)
+    if len(names) > 1:
+        parser.add_argument("--config", metavar="FILE.toml", help="read settings from a file; flags win")
+    for group in GROUPS:
+        section = parser.add_argument_group(group.__name__.lower())
+        for name, field in group.model_fields.items():
+            if name not in names:
+                continue
+            options: dict[str, Any] = {"help": (field.description or "").replace("%", "%%")}
+            if isinstance(field.default, bool):
+                options |= {"action": "store_const", "const": not field.default}
+            else:
+                assert isinstance(field.json_schema_extra, dict)
+                options |= {"metavar": field.json_schema_extra["value"]}
+                if field.default == ():  # a list may be given in parts
+                    options["action"] = _Joined
+                elif field.default is not None:
+                    options["help"] += f" (default: {field.default})"
+            spellings = ["-k"] if name == "n_components" else []
+            section.add_argument(*spellings, flag(name), dest=name, default=argparse.SUPPRESS, **options)
+
+
+class _Joined(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        earlier = getattr(namespace, self.dest, None)
+        setattr(namespace, self.dest, f"{earlier},{values}" if earlier else values)
+
+
+def gather_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """The settings that the user gave. One config file can serve every command: each takes its own keys."""
+    given = (_read_config(options.config) if options.config else {}) | vars(options)
+    settings = {name: value for name, value in given.items() if name in options.accepted}
+    for group in GROUPS:
+        group.pick(settings)
+    return settings
+
+
+def _read_config(name: str) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(Path(name).expanduser().read_text("utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(f"Cannot read {name}: {error.strerror}.") from None
+    except ValueError as error:
+        raise SettingsError(f"{name} is not TOML in UTF-8: {error}.") from None
+    values = {key.replace("-", "_"): value for key, value in values.items()}
+    check_names(values, name)
+    return values

@@ -1,0 +1,36 @@
+"""The command line's entry point. It imports nothing heavy, so that --help answers at once."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from streampca.cli.flags import build_parser, gather_settings
+from streampca.errors import SettingsError, StreamPCAError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    try:
+        module, function = options.handler.split(".")
+        getattr(import_module(f"streampca.cli.{module}"), function)(options, gather_settings(options))
+        sys.stdout.flush()
+    except StreamPCAError as error:
+        print(f"streampca: {error}", file=sys.stderr)
+        return 2 if isinstance(error, SettingsError) else 1
+    except MemoryError:
+        print("streampca: The machine ran out of memory. Lower --memory to what it has.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # whoever read the output has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        print(f"streampca: {error}", file=sys.stderr)
+        return 1
+    return 0

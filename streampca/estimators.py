@@ -1,0 +1,283 @@
+"""The way in from Python: a scikit-learn transformer on the one engine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import sklearn.exceptions
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from streampca.blocks import Matrix, Table, Vector, quotient
+from streampca.errors import ConflictError, InputError, SettingsError, StreamPCAError
+from streampca.jobs import apply
+from streampca.jobs.fit import fit
+from streampca.jobs.live import Live
+from streampca.jobs.merge import merge, save
+from streampca.jobs.plan import Budget
+from streampca.jobs.reporter import Reporter
+from streampca.jobs.request import Request
+from streampca.model import Model
+from streampca.settings import Fitting, Reading, Running
+from streampca.sources.base import Source
+from streampca.sources.objects import is_single_pass, sources_of
+from streampca.store.generations import Store
+
+Path = str | os.PathLike[str]
+
+
+class NotFittedError(StreamPCAError, sklearn.exceptions.NotFittedError):  # type: ignore[misc]
+    """A result was asked of an estimator that has seen no rows."""
+
+
+class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Principal component analysis of data that need not fit in memory.
+
+    It replaces scikit-learn's `IncrementalPCA` by a change of import.
+
+    >>> rows = np.array([[1.0, 2.0], [3.0, 6.0], [5.0, 10.0]])
+    >>> pca = StreamingPCA(n_components=1).partial_fit(rows[:1]).partial_fit(rows[1:])
+    >>> pca.explained_variance_.round(9), pca.n_samples_seen_
+    (array([20.]), 3)
+
+    Parameters
+    ----------
+    n_components : a count, a share of the variance such as 0.95, or None for all that the method has.
+    whiten : scale the scores to unit variance.
+    copy, batch_size : taken for `IncrementalPCA`'s sake. Input is never changed, and `memory` sizes the blocks.
+    store : a folder that `fit` commits to, and resumes from when it is called again.
+    memory : the most that a fit adds to the process, such as "400MB".
+
+    The other parameters are the settings of the same names in docs/settings.md.
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | None = None,
+        *,
+        whiten: bool = False,
+        copy: bool = True,
+        batch_size: int | None = None,
+        method: str = "auto",
+        standardize: bool = False,
+        center: bool = True,
+        columns: Any = None,
+        exclude: Any = None,
+        store: Path | None = None,
+        overwrite: bool = False,
+        memory: int | str = "1GB",
+        workers: int | None = None,
+        checkpoint_every: float | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+        self.copy = copy
+        self.batch_size = batch_size
+        self.method = method
+        self.standardize = standardize
+        self.center = center
+        self.columns = columns
+        self.exclude = exclude
+        self.store = store
+        self.overwrite = overwrite
+        self.memory = memory
+        self.workers = workers
+        self.checkpoint_every = checkpoint_every
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit a path, a pattern, an array, a data frame, a zarr array or an iterator of blocks, from the start."""
+        request = self._request(X)
+        self._check_count(len(request.sources[0].new_columns(request.reading).names))
+        store = None if self.store is None else Store(self.store)
+        self._live = Live.of(fit(request, store, Reporter()).snapshot)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
+        """Add rows in memory. Nothing is solved until a result is read, and nothing is stored until `save`."""
+        request = self._request(X)
+        live = self._live if self.__sklearn_is_fitted__() else Live.begin(request)
+        self._check_count(len(live.record.columns))
+        live.use(request.fitting)
+        for source in request.sources:
+            with self._as_in_scikit_learn(source, len(live.record.columns)):
+                source.bind(request.reading.over(live.record.reading), live.columns)
+        live.add(request.sources)
+        self._live = live
+        return self
+
+    def transform(self, X: Any) -> Table:
+        """The scores of rows: float32 for float32 input, and otherwise float64."""
+        return self._mapped(
+            apply.scoring(self._fitted.record, self._model, Reading.pick(self._settings)), sources_of(X)
+        )
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Table:
+        """Fit, then read the rows again for their scores."""
+        if is_single_pass(X):
+            raise InputError("fit_transform reads its input twice, and this can be read only once. Call fit first.")
+        return self.fit(X, y, **fit_params).transform(X)
+
+    def inverse_transform(self, X: Any) -> Table:
+        """The rows that scores stand for."""
+        in_order = hasattr(X, "columns") and "PC1" not in X.columns  # as set_output names them
+        sources = sources_of(np.asarray(X) if in_order else X)
+        return self._mapped(apply.reconstruction(self._fitted.record, self._model, sources[0]), sources)
+
+    def merge(self, *others: StreamingPCA) -> Self:
+        """Add the rows that other fitted estimators stand for. They are left as they are."""
+        models = [self._fitted, *(other._fitted for other in others)]
+        named = [(f"estimator {number}", live.snapshot()) for number, live in enumerate(models, 1)]
+        self._live = Live.of(merge(named, Fitting(), Reporter()))
+        return self
+
+    def save(self, path: Path | None = None, *, overwrite: bool = False) -> None:
+        """Commit to a folder, by default `store`. One that holds rows which this model lacks is refused."""
+        path = self.store if path is None else path
+        if path is None:
+            raise SettingsError("save needs a path, since store is None.")
+        save(Store(path), self._fitted.snapshot, overwrite=overwrite or self.overwrite)
+
+    def get_covariance(self) -> Matrix:
+        """The covariance under probabilistic PCA, in the units of the input."""
+        model = self._model
+        excess = np.maximum(model.explained_variance - model.noise_variance, 0)
+        covariance = model.components.T * excess @ model.components
+        covariance[np.diag_indices_from(covariance)] += model.noise_variance
+        return covariance * np.outer(model.scale, model.scale)
+
+    def get_precision(self) -> Matrix:
+        """The inverse of `get_covariance`, or its pseudo-inverse where a direction has no variance."""
+        units = np.outer(self.scale_, self.scale_)
+        return np.linalg.pinv(self.get_covariance() / units, hermitian=True) / units
+
+    @property
+    def components_(self) -> Matrix:
+        return self._model.components
+
+    @property
+    def explained_variance_(self) -> Vector:
+        return self._model.explained_variance
+
+    @property
+    def explained_variance_ratio_(self) -> Vector:
+        return self._model.explained_variance_ratio
+
+    @property
+    def singular_values_(self) -> Vector:
+        return np.sqrt(self._model.explained_variance * self._model.divisor)
+
+    @property
+    def mean_(self) -> Vector:
+        return self._model.mean
+
+    @property
+    def var_(self) -> Vector:
+        """Each column's variance with divisor n, as in `IncrementalPCA`."""
+        spread = self._fitted.moments.spread
+        return np.where(self._model.observed, quotient(spread.squares, spread.weight), np.nan)
+
+    @property
+    def scale_(self) -> Vector:
+        return self._model.scale
+
+    @property
+    def noise_variance_(self) -> float:
+        return self._model.noise_variance
+
+    @property
+    def error_bound_(self) -> float | None:
+        return self._model.error_bound
+
+    @property
+    def method_(self) -> str:
+        return self._fitted.record.method
+
+    @property
+    def n_components_(self) -> int:
+        return len(self._model.components)
+
+    @property
+    def n_samples_seen_(self) -> int:
+        return self._fitted.rows
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._fitted.record.columns)
+
+    @property
+    def feature_names_in_(self) -> Table:
+        if not self._fitted.record.named:
+            raise AttributeError("feature_names_in_ is set only where the columns have names.")
+        return np.array(self._fitted.record.columns, dtype=object)
+
+    @property
+    def batch_size_(self) -> int:
+        return self.batch_size or 5 * self.n_features_in_
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    @property
+    def _fitted(self) -> Live:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first.")
+        return self._live
+
+    @property
+    def _model(self) -> Model:
+        return self._fitted.model
+
+    @property
+    def _settings(self) -> Mapping[str, Any]:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return {"n_components": "all"} | given
+
+    def _request(self, X: Any) -> Request:
+        settings = self._settings
+        groups = Fitting.pick(settings), Reading.pick(settings), Running.pick(settings)
+        return Request(sources_of(X), *groups)
+
+    def _check_count(self, width: int) -> None:
+        if isinstance(self.n_components, int | np.integer) and self.n_components > width:
+            raise SettingsError(f"n_components={self.n_components} is more than the data has: n_features={width}.")
+
+    def _mapped(self, mapping: apply.Mapping, sources: list[Source]) -> Table:
+        with self._as_in_scikit_learn(sources[0], len(mapping.takes.names)):
+            dtype = apply.bind(mapping, sources)
+        return apply.collect(mapping, sources, dtype, Budget(Running.pick(self._settings)))
+
+    @contextmanager
+    def _as_in_scikit_learn(self, source: Source, expected: int) -> Iterator[None]:
+        """Word a wrong number of columns as scikit-learn does."""
+        try:
+            yield
+        except ConflictError:
+            if source.header.named or source.location:
+                raise
+            raise ConflictError(
+                f"X has {len(source.header.names)} features, but {type(self).__name__} is expecting "
+                f"{expected} features as input."
+            ) from None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_live" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def load(path: Path, *, partial: bool = False) -> StreamingPCA:
+    """The model in a store, ready to transform or to take more rows. `partial` admits an unfinished fit."""
+    snapshot = Store(path).load(partial=partial)
+    settings = snapshot.record.settings.model_dump()
+    settings["n_components"] = None if settings["n_components"] == "all" else settings["n_components"]
+    estimator = StreamingPCA(**settings)
+    estimator._live = Live.of(snapshot)
+    return estimator

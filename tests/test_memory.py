@@ -1,0 +1,52 @@
+"""--memory is a promise about the whole process. Larger cases are in benchmarks/."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+import zarr
+
+from tests.helpers import peak_memory, run
+
+
+def as_arrow(data):
+    return pa.table({f"c{index}": column for index, column in enumerate(data.T)})
+
+
+WRITERS = {
+    "x.npy": np.save,
+    "x.parquet": lambda name, data: pq.write_table(as_arrow(data), name, row_group_size=len(data)),
+    "x.zarr": lambda name, data: zarr.create_array(name, data=data, chunks=(len(data), 1), compressors=None),
+    "x.csv": lambda name, data: pyarrow.csv.write_csv(as_arrow(data[:200_000].astype("f4")), name),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_input_larger_than_the_budget(cli, name):
+    data = np.asfortranarray(np.random.default_rng(0).random((128, 300_000)).T)
+    WRITERS[name](name, data)
+    assert peak_memory("fit", name, "-o", "m.zarr", "--memory", "220MB", "--workers", 4) < 220e6
+    shown = cli.show()
+    np.testing.assert_allclose(shown["mean"], data[: shown["rows"]].mean(axis=0), rtol=1e-6)
+    assert peak_memory("transform", "m.zarr", name, "-o", "s.parquet", "--memory", "280MB") < 280e6
+
+
+@pytest.mark.parametrize(("width", "gaps", "k"), [(2000, False, "10"), (1500, False, "all"), (900, True, "10")])
+def test_a_job_that_cannot_fit_is_told_what_it_needs_and_that_is_enough(width, gaps, k):
+    data = np.random.default_rng(0).random((3000, width), dtype=np.float32)
+    data[::7, 3] = np.nan if gaps else 0
+    np.save("x.npy", data)
+    command = ["fit", "x.npy", "-o", "m.zarr", "-k", k, "--method", "exact"]
+    refusal = run(*command, "--memory", "190MB")
+    assert (refusal.status, Path("m.zarr").exists()) == (1, False)
+    needed = int(re.search(r"needs at least (\d+)MB", refusal.err)[1])
+    assert peak_memory(*command, "--memory", f"{needed}MB") < needed * 1e6
+
+
+def test_a_zarr_chunk_larger_than_the_budget_is_refused(cli):
+    zarr.create_array("x.zarr", shape=(10**7, 16), chunks=(10**7, 16), dtype="f8")
+    assert "one chunk" in cli.fails("fit", "x.zarr", "-o", "m.zarr")
