@@ -152,9 +152,10 @@ def _fall_back(store: Store, root: Root, request: Request, damage: DamagedStoreE
             record = store.record(before, root)
     # Where not even its record can be read: a fit names all of its sources, but an update need not.
     if request.adding:
-        gone, lacking = lost.rows - (record.rows if record else 0), []
+        gone = lost.rows - (record.rows if record else 0)
     else:
-        gone, lacking = lost.streamed - (record.streamed if record else 0), []
+        gone = lost.streamed - (record.streamed if record else 0)
+    lacking: list[Entry] = []
     with suppress(DamagedStoreError):
         damaged = store.record(root.current, root)
         named = {e.id for e in _meet(store, damaged, root.current, request, "current", partial=True).entries}

@@ -32,7 +32,7 @@ def column_sums(rows: Table) -> Vector:
     """Sums in 64 interleaved parts, so that no float32 accumulator runs long."""
     whole = len(rows) - len(rows) % 64
     if rows.dtype == np.float64:
-        return np.ones(len(rows)) @ rows
+        return np.asarray(np.ones(len(rows)) @ rows)
     parts = np.ones(whole // 64, rows.dtype) @ rows[:whole].reshape(whole // 64, 64 * rows.shape[1])
     return np.add.reduce(np.vstack([parts.reshape(64, -1), rows[whole:]]), dtype=np.float64)
 

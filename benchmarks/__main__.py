@@ -1,0 +1,22 @@
+"""Run the suites, print Markdown tables, and fail if a target is missed."""
+
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.harness import Report
+
+SUITES = ("tall", "text", "out_of_core")
+
+
+def main(names: list[str]) -> int:
+    report = Report()
+    for name in names or SUITES:
+        with tempfile.TemporaryDirectory(prefix="streampca-bench-") as folder:
+            import_module(f"benchmarks.{name}").run(Path(folder), report)
+    return report.close()
+
+
+if __name__ == "__main__":
+    raise SystemExit(main(sys.argv[1:]))
