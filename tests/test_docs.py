@@ -1,0 +1,43 @@
+"""The examples in the README and the docs run."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from streampca.cli.reference import page
+from tests.helpers import frame
+
+PROJECT = Path(__file__).parents[1]
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+
+
+def examples(path):
+    return re.findall(r"^```(python|sh)\n(.*?)^```", path.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("path", [path for path in PAGES if examples(path)], ids=lambda path: path.name)
+def test_examples_run(cli, path):
+    Path("readings").mkdir()
+    for seed in range(2):
+        frame(seed=seed).to_csv(f"readings/{seed}.csv", index=False)
+    if path.name != "README.md":
+        cli("fit", "readings", "-o", "model.zarr")
+    names = {}
+    for language, code in examples(path):
+        if language == "python":
+            exec(code, names)
+        for line in code.splitlines():
+            if language == "sh" and line.startswith("streampca "):
+                cli(*shlex.split(line, comments=True)[1:])
+
+
+def test_the_settings_page_is_current():
+    assert (PROJECT / "docs/settings.md").read_text() == page() + "\n"
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text())
+    assert [target for target in targets if not (path.parent / target).exists()] == []
