@@ -18,11 +18,20 @@ Table: TypeAlias = NDArray[Any]  # rows of any real dtype; NaN and infinities ar
 class Block:
     """Consecutive rows. A source may reuse the memory of `values` for its next block."""
 
-    values: Table
+    values: Any  # a Table, or a SciPy CSR array
     labels: Any = None  # a pyarrow.Table, where labels were asked for
 
     def __len__(self) -> int:
         return int(self.values.shape[0])
+
+
+def is_sparse(values: Any) -> bool:
+    return not isinstance(values, np.ndarray)
+
+
+def dense(values: Any) -> Table:
+    table: Table = values.toarray() if is_sparse(values) else values
+    return table
 
 
 def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Matrix, Table, Vector, quotient
+from streampca.blocks import Matrix, Table, Vector, is_sparse, quotient
 
 # A variance below this share of the largest cannot be told from zero in float64.
 RESOLUTION = 1e-14
@@ -47,11 +48,23 @@ class Model:
     @property
     def noise_variance(self) -> float:
         """The mean variance of the directions that were not kept."""
-        left_out = min(self.rows, int(self.observed.sum())) - len(self.components)
+        left_out = min(max(self.rows, round(self.divisor) + 1), int(self.observed.sum())) - len(self.components)
         return float(quotient(max(self.total_variance - self.explained_variance.sum(), 0), left_out))
 
     def transform(self, rows: Table) -> Matrix:
         """The scores of rows. A row with gaps is scored from its other columns."""
+        scores = self._sparse_scores(rows) if is_sparse(rows) else self._dense_scores(rows)
+        return quotient(scores, self._deviations) if self.whiten else scores
+
+    def _sparse_scores(self, rows: Any) -> Matrix:
+        """The mean is taken from the scores, so that the rows stay sparse."""
+        weights = np.ascontiguousarray((self.components / self.scale).T)
+        scores: Matrix = rows @ weights - (np.nan_to_num(self.mean) @ weights if self.center else 0)
+        for row in np.flatnonzero(~np.isfinite(scores).all(axis=1)):
+            scores[row] = self._dense_scores(rows[[row]].toarray())[0]
+        return scores
+
+    def _dense_scores(self, rows: Table) -> Matrix:
         standard = np.subtract(rows, np.nan_to_num(self.mean) if self.center else 0, dtype=np.float64)
         standard[:, ~self.observed] = 0
         standard /= self.scale
@@ -61,8 +74,8 @@ class Model:
             standard[has_gap] = fill_gaps(
                 standard[has_gap], self.components, self.explained_variance, self.noise_variance
             )
-        scores = standard @ self.components.T
-        return quotient(scores, self._deviations) if self.whiten else scores
+        scores: Matrix = standard @ self.components.T
+        return scores
 
     def reconstruct(self, scores: Table) -> Matrix:
         """The rows that the leading scores stand for."""

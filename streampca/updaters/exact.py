@@ -9,14 +9,12 @@ import numpy as np
 from streampca.blocks import Matrix, Table, Vector, quotient
 from streampca.model import RESOLUTION, Model
 from streampca.settings import Fitting
-from streampca.updaters.moments import Batch, Moments, Spread, centre, permuted
-from streampca.updaters.rounding import column_sums, repeats_values, typical_row
+from streampca.updaters.moments import Batch, Moments, Spread, UnplannedGapError, centre, permuted
+from streampca.updaters.rounding import SINGLE_ROUNDING, column_sums, repeats_values, typical_row
 from streampca.updaters.summary import Frame, Spectrum, count_for_share, leading_eigenpairs, most_components
 
 PROMISE = 1e-9
 SINGLE_PROMISE = 1e-5
-# The relative error of a sum of float32 products, with a wide margin, while its roundings fall both ways.
-_SINGLE_ROUNDING = 2e-6
 
 
 @dataclass(frozen=True)
@@ -63,6 +61,10 @@ class Exact:
 
     def blank(self) -> Exact:
         return self.empty(len(self.rounded))
+
+    @property
+    def capacity(self) -> int:
+        return len(self.rounded)
 
     def update(self, batch: Batch) -> Exact:
         with np.errstate(invalid="ignore", over="ignore"):
@@ -111,7 +113,7 @@ class Exact:
         """Entries err independently, in proportion to their columns' sizes, or all alike in proportion to λ."""
         if not self.rounded.any():
             return np.zeros_like(values)
-        error: Vector = _SINGLE_ROUNDING * (vectors**2 @ quotient(self.rounded / scale**2, divisor) + values)
+        error: Vector = SINGLE_ROUNDING * (vectors**2 @ quotient(self.rounded / scale**2, divisor) + values)
         return error
 
     def _covariance(self, frame: Frame) -> Matrix:
@@ -134,23 +136,19 @@ class Exact:
         return covariance
 
 
-@dataclass(frozen=True)
-class Refit:
-    """Marks a pass that forms the summary anew in float64."""
-
-
 def single_precision_may_do(sample: Table, fitting: Fitting) -> bool:
     """Whether the first rows suggest that float32 products will keep the promise."""
     moments, rows, gaps = centre(Batch(sample))
     frame = Frame.of(moments, standardize=fitting.standardize, center=True)
     rows /= frame.scale
-    variances = quotient(np.linalg.svd(rows, compute_uv=False) ** 2, frame.divisor)
+    gram = rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows
+    variances = quotient(np.linalg.eigvalsh(gram)[::-1], frame.divisor)
     rank = min(len(rows) - 1, int(frame.active.sum()))
     count = _sample_count(fitting, variances, rank)
-    if gaps.any() or not 0 < count <= rank:
+    if gaps is not None or not 0 < count <= rank:
         return False
     typical = frame.diagonal[frame.active].mean()
-    return bool(_SINGLE_ROUNDING * (typical + variances[count - 1]) <= SINGLE_PROMISE * variances[count - 1])
+    return bool(SINGLE_ROUNDING * (typical + variances[count - 1]) <= SINGLE_PROMISE * variances[count - 1])
 
 
 def _sample_count(fitting: Fitting, variances: Vector, rank: int) -> int:
@@ -191,12 +189,15 @@ def _without_gaps(batch: Batch, dtype: type[np.floating], origin: Table | None =
 
 
 def _with_gaps(batch: Batch) -> Exact:
+    if not batch.room_for_gaps:
+        raise UnplannedGapError
     has_gap = np.asarray(~np.isfinite(batch.values).all(axis=1))
     whole = None if has_gap.all() else _without_gaps(batch[~has_gap], np.float64)
     if whole is not None:
         batch = batch[has_gap]
     moments, rows, gaps = centre(batch)
-    seen = (~gaps).astype(np.float64)
+    present = np.ones(rows.shape, bool) if gaps is None else ~gaps
+    seen = present.astype(np.float64)
     if batch.weights is not None:
         roots = np.sqrt(batch.weights)[:, None]
         rows *= roots
@@ -204,7 +205,7 @@ def _with_gaps(batch: Batch) -> Exact:
     weight, sums, cross = seen.T @ seen, seen.T @ rows, rows.T @ rows
     offset = quotient(sums, weight)
     cross -= sums.T * offset
-    squares = (~gaps).astype(np.float64).T @ np.square(rows, out=rows)
+    squares = present.astype(np.float64).T @ np.square(rows, out=rows)
     squares -= np.multiply(sums, offset, out=sums)
     offset += moments.spread.offset
     pairs = Scatter(Spread(weight, moments.spread.origin, offset, squares), cross)

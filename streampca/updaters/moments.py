@@ -3,28 +3,39 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from streampca.blocks import Matrix, Table, Vector, quotient
+from streampca.updaters.rounding import column_squares, column_sums
+
+
+class UnplannedGapError(Exception):
+    """Gaps take an updater more memory, and this run was planned without them."""
 
 
 @dataclass(frozen=True)
 class Batch:
     """Rows as an updater takes them, with row weights w and fade factors g applied."""
 
-    values: Table
+    values: Any  # an array; or a CSR matrix without gaps, where the total takes one
     weights: Vector | None = None  # w·g; None where every row counts once
     faded: Vector | None = None  # w·g²
     single: bool = False  # whether products may be formed in float32
+    room_for_gaps: bool = True
 
     def __getitem__(self, rows: Table | slice) -> Batch:
         if self.weights is None or self.faded is None:
             return replace(self, values=self.values[rows])
-        return Batch(self.values[rows], self.weights[rows], self.faded[rows], self.single)
+        return replace(self, values=self.values[rows], weights=self.weights[rows], faded=self.faded[rows])
 
     def __len__(self) -> int:
         return int(self.values.shape[0])
+
+    @property
+    def totals(self) -> Vector:
+        return np.array([len(self) if part is None else part.sum() for part in (self.weights, self.faded)], float)
 
     @property
     def row_weights(self) -> Vector:
@@ -89,38 +100,44 @@ class Moments:
     spread: Spread
     faded: Vector  # Σwg², which the divisor needs
     missing: Vector
+    totals: Vector  # Σwg and Σwg² over all rows, whatever their gaps
 
     @classmethod
     def empty(cls, width: int) -> Moments:
-        return cls(Spread.empty(width), np.zeros(width), np.zeros(width))
+        return cls(Spread.empty(width), np.zeros(width), np.zeros(width), np.zeros(2))
 
     @classmethod
     def without_gaps(cls, batch: Batch, spread: Spread) -> Moments:
-        faded = len(batch) if batch.faded is None else batch.faded.sum()
-        return cls(spread, np.full_like(spread.origin, faded), np.zeros_like(spread.origin))
+        totals = batch.totals
+        return cls(spread, np.full_like(spread.origin, totals[1]), np.zeros_like(spread.origin), totals)
 
     def merge(self, other: Moments) -> Moments:
         spread, _ = self.spread.merge(other.spread)
-        return Moments(spread, self.faded + other.faded, self.missing + other.missing)
+        return Moments(spread, self.faded + other.faded, self.missing + other.missing, self.totals + other.totals)
 
     def fade(self, factor: float) -> Moments:
-        return Moments(self.spread.fade(factor), self.faded * factor**2, self.missing)
+        return Moments(
+            self.spread.fade(factor), self.faded * factor**2, self.missing, self.totals * [factor, factor**2]
+        )
 
     def reordered(self, order: list[int]) -> Moments:
-        return Moments(self.spread.reordered(order), self.faded[order], self.missing[order])
+        return Moments(self.spread.reordered(order), self.faded[order], self.missing[order], self.totals)
 
     @property
     def mean(self) -> Vector:
         return self.spread.origin + self.spread.offset
 
     @property
-    def divisors(self) -> Vector:
-        weight = self.spread.weight
-        return np.maximum(weight - quotient(self.faded, weight), 0)
+    def weight(self) -> float:
+        return float(self.totals[0])
+
+    @property
+    def divisor(self) -> float:
+        return float(_divisor(*self.totals))
 
     @property
     def variance(self) -> Vector:
-        return quotient(self.spread.squares, self.divisors)
+        return quotient(self.spread.squares, _divisor(self.spread.weight, self.faded))
 
     @property
     def scale(self) -> Vector:
@@ -129,19 +146,66 @@ class Moments:
         return np.sqrt(np.where(variance > 0, variance, 1))
 
 
-def centre(batch: Batch) -> tuple[Moments, Matrix, Table]:
-    """A batch's moments, its rows less their mean with zeros in the gaps, and where the gaps are."""
-    rows = batch.values.astype(np.float64)
-    gaps = ~np.isfinite(rows)
-    seen = ~gaps
-    weights = batch.row_weights
-    origin = np.nan_to_num(rows[seen.argmax(axis=0), np.arange(rows.shape[1])], posinf=0, neginf=0)
-    rows -= origin
-    rows[gaps] = 0
-    weight = weights @ seen
-    offset = quotient(weights @ rows, weight)
-    rows -= offset
-    rows[gaps] = 0
-    spread = Spread(weight, origin, offset, np.einsum("i,ij,ij->j", weights, rows, rows))
-    faded = weight if batch.faded is None else batch.faded @ seen
-    return Moments(spread, faded, gaps.sum(axis=0, dtype=np.float64)), rows, gaps
+def _divisor(weight: Any, faded: Any) -> Vector:
+    """W − Σwg²/W, which is n − 1 for plain rows."""
+    divisor: Vector = np.maximum(weight - quotient(faded, weight), 0)
+    return divisor
+
+
+def centre(batch: Batch, out: Table | None = None) -> tuple[Moments, Table, Table | None]:
+    """A batch's moments; its rows less their mean, with zeros in the gaps; and where the gaps are, if any.
+
+    The rows are written to `out`, in its precision, or else to a new float64 array.
+    """
+    values, weights = batch.values, batch.row_weights
+    rows = np.empty(values.shape) if out is None else out
+    origin = values[weights.argmax()].astype(rows.dtype)
+    with np.errstate(invalid="ignore", over="ignore"):
+        np.subtract(values, origin, out=rows)
+        sums, gaps = column_sums(rows, batch.weights), None
+        if not np.isfinite(sums).all():
+            if not batch.room_for_gaps:
+                raise UnplannedGapError
+            gaps = ~np.isfinite(values)
+            origin = np.nan_to_num(
+                values[gaps.argmin(axis=0), np.arange(len(origin))].astype(rows.dtype), posinf=0, neginf=0
+            )
+            np.subtract(values, origin, out=rows)
+            rows[gaps] = 0
+            sums = column_sums(rows, batch.weights)
+        weight, faded = (
+            _seen(part, gaps, len(origin)) for part in (weights, weights if batch.faded is None else batch.faded)
+        )
+        offset = quotient(sums, weight)
+        rows -= offset.astype(rows.dtype)
+        if gaps is not None:
+            rows[gaps] = 0
+        spread = Spread(weight, origin.astype(np.float64), offset, column_squares(rows, batch.weights))
+    missing = np.zeros_like(weight) if gaps is None else gaps.sum(axis=0, dtype=np.float64)
+    return Moments(spread, faded, missing, batch.totals), rows, gaps
+
+
+def _seen(weights: Vector, gaps: Table | None, width: int) -> Vector:
+    """The weight of the values that each column has."""
+    return np.full(width, weights.sum()) if gaps is None else np.einsum("i,ij->j", weights, ~gaps)
+
+
+def sparse_moments(batch: Batch) -> Moments:
+    """The moments of a sparse batch without gaps, from its stored entries alone."""
+    matrix, weights = batch.values, batch.row_weights
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+
+    def summed(entries: Vector) -> Vector:
+        return np.asarray(weights @ type(matrix)((entries, matrix.indices, matrix.indptr), shape=matrix.shape))
+
+    total, stored = weights.sum(), summed(np.ones(matrix.nnz))
+    # Only a column that is stored nearly throughout can have a mean that dwarfs its deviation.
+    full = stored >= (1 - 1e-12) * total
+    origin = np.where(stored > total / 2, matrix[[int(weights.argmax())]].toarray()[0], 0).astype(np.float64)
+    entries = matrix.data - origin[matrix.indices] if origin.any() else matrix.data.astype(np.float64)
+    zeros = np.where(full, 0, total - stored)
+    offset = (summed(entries) - zeros * origin) / total
+    squares = summed(np.square(entries, out=entries)) + zeros * origin**2 - total * offset**2
+    return Moments.without_gaps(batch, Spread(np.full_like(origin, total), origin, offset, np.maximum(squares, 0)))

@@ -7,6 +7,10 @@ import numpy as np
 from streampca.blocks import Table, Vector
 
 _SAMPLE = 16
+_RUN = 64
+
+# The relative error of a sum of float32 products, with a wide margin, while its roundings fall both ways.
+SINGLE_ROUNDING = 2e-6
 
 
 def typical_row(values: Table) -> Table:
@@ -28,13 +32,39 @@ def repeats_values(values: Table) -> bool:
     return bool((repeats.sum(axis=0) >= 3).any())
 
 
-def column_sums(rows: Table) -> Vector:
-    """Sums in 64 interleaved parts, so that no float32 accumulator runs long."""
-    whole = len(rows) - len(rows) % 64
-    if rows.dtype == np.float64:
-        return np.asarray(np.ones(len(rows)) @ rows)
-    parts = np.ones(whole // 64, rows.dtype) @ rows[:whole].reshape(whole // 64, 64 * rows.shape[1])
-    return np.add.reduce(np.vstack([parts.reshape(64, -1), rows[whole:]]), dtype=np.float64)
+def column_sums(rows: Table, weights: Vector | None = None) -> Vector:
+    """Float32 rows are summed in interleaved parts, so that no accumulator runs long."""
+    if weights is not None or rows.dtype == np.float64:
+        sums: Vector = (np.ones(len(rows)) if weights is None else weights) @ rows
+        return sums
+    parts, rest = _interleaved(rows)
+    return _added(np.ones(len(parts), rows.dtype) @ parts, rest)
+
+
+def column_squares(rows: Table, weights: Vector | None = None) -> Vector:
+    squares: Vector
+    if weights is not None:
+        squares = np.einsum("i,ij,ij->j", weights, rows, rows)
+    elif rows.dtype == np.float64:
+        squares = np.einsum("ij,ij->j", rows, rows)
+    else:
+        parts, rest = _interleaved(rows)
+        squares = _added(np.einsum("ij,ij->j", parts, parts), rest * rest)
+    return squares
+
+
+def _interleaved(rows: Table) -> tuple[Table, Table]:
+    """Most of the rows, side by side in a table of at most `_RUN` rows; and the few that are left."""
+    abreast = len(rows) // _RUN + 1
+    height = len(rows) // abreast
+    return rows[: height * abreast].reshape(height, -1), rows[height * abreast :]
+
+
+def _added(partial: Table, rest: Table) -> Vector:
+    total: Vector = partial.reshape(-1, rest.shape[1]).sum(axis=0, dtype=np.float64) + rest.sum(
+        axis=0, dtype=np.float64
+    )
+    return total
 
 
 def _sorted_sample(values: Table) -> Table:

@@ -27,8 +27,8 @@ class Frame:
     @classmethod
     def of(cls, moments: Moments, *, standardize: bool, center: bool) -> Frame:
         scale = moments.scale if standardize else np.ones_like(moments.mean)
-        divisor = float(moments.divisors.max())
-        share = 0 if center else quotient(moments.spread.weight.max(), divisor)
+        divisor = moments.divisor
+        share = 0 if center else quotient(moments.weight, divisor)
         mean_row = np.sqrt(share) * moments.mean / scale
         return cls(scale, divisor, mean_row, moments.variance / scale**2 + mean_row**2)
 
@@ -46,13 +46,26 @@ class Spectrum:
     vectors: Matrix
     errors: Vector | None
 
+    def relative_error(self, count: int) -> float:
+        """The largest among the leading values that float64 can tell from zero."""
+        assert self.errors is not None
+        values, errors = self.values[:count], self.errors[:count]
+        resolved = values > RESOLUTION * values.max(initial=0)
+        return float((errors[resolved] / values[resolved]).max(initial=0))
+
+    def resolved(self) -> Spectrum:
+        """Without the pairs that are only rounding: their directions would differ from run to run."""
+        kept = slice(np.count_nonzero(self.values > RESOLUTION / 2 * self.values.max(initial=0)))
+        return Spectrum(self.values[kept], self.vectors[kept], None if self.errors is None else self.errors[kept])
+
 
 class Total(Protocol):
     """Whatever a pass over the rows adds up."""
 
     def update(self, batch: Batch) -> Self: ...
 
-    def merge(self, other: Self) -> Self: ...
+    def merge(self, other: Self) -> Self:
+        """Sequential totals, the Hebbian ones, have no merge."""
 
     def fade(self, factor: float) -> Self: ...
 
@@ -62,6 +75,10 @@ class Summary(Total, Protocol):
 
     @property
     def moments(self) -> Moments: ...
+
+    @property
+    def capacity(self) -> int:
+        """The most components that it offers to a request for all of them, or for a share."""
 
     def blank(self) -> Self:
         """A summary of the same kind with no rows."""
@@ -80,10 +97,21 @@ def leading_eigenpairs(symmetric: Matrix, count: int) -> tuple[Vector, Matrix]:
     if count == 0:
         return np.zeros(0), np.zeros((0, size))
     # The subset driver is faster for a few vectors, but less accurate than divide and conquer for many.
-    few = size > 256 and count <= size // 8
-    options = {"subset_by_index": (size - count, size - 1)} if few else {"driver": "evd"}
-    values, vectors = scipy.linalg.eigh(symmetric.T, overwrite_a=True, check_finite=False, **options)
+    few = size > 600 and count <= size // 8
+    if not few and size <= 1000:  # unlike SciPy's, NumPy's lets other threads run, but it takes more copies
+        values, vectors = np.linalg.eigh(symmetric)
+    else:
+        options = {"subset_by_index": (size - count, size - 1)} if few else {"driver": "evd"}
+        values, vectors = scipy.linalg.eigh(symmetric.T, overwrite_a=True, check_finite=False, **options)
     return np.maximum(values[::-1][:count], 0), np.ascontiguousarray(vectors.T[::-1][:count])
+
+
+def orthonormal(vectors: Matrix) -> Matrix:
+    """Rows that span the same spaces, one after another, each keeping its sense."""
+    basis, triangle = np.linalg.qr(vectors.T)
+    rows: Matrix = np.ascontiguousarray(basis.T)
+    rows[triangle.diagonal() < 0] *= -1
+    return rows
 
 
 def most_components(fitting: Fitting, rows: int, width: int) -> int:
@@ -96,23 +124,35 @@ def most_components(fitting: Fitting, rows: int, width: int) -> int:
 
 def count_for_share(values: Vector, total: float, share: float) -> int:
     """The fewest leading values that pass a share of the total; one more than there are if none do."""
-    return 1 + int(np.count_nonzero(np.cumsum(values) < share * total))
+    return 1 + int(np.count_nonzero(np.cumsum(values) <= share * total))
 
 
-def solve(summary: Summary, rows: int, fitting: Fitting) -> Model:
-    """The model of a summary. Its signs are still to be aligned."""
-    moments = summary.moments
-    frame = Frame.of(moments, standardize=fitting.standardize, center=fitting.center)
+def frame_of(summary: Summary, fitting: Fitting) -> Frame:
+    return Frame.of(summary.moments, standardize=fitting.standardize, center=fitting.center)
+
+
+def wanted(summary: Summary, rows: int, fitting: Fitting) -> int:
+    """How many eigenpairs to look for."""
+    weight = summary.moments.spread.weight
+    usable = frame_of(summary, fitting).active if fitting.n_components == "auto" else weight > 0
+    count = most_components(fitting, max(rows, round(summary.moments.weight)), max(int(usable.sum()), 1))
+    return min(count, summary.capacity) if fitting.open_ended else count
+
+
+def solve(summary: Summary, rows: int, fitting: Fitting, spectrum: Spectrum | None = None) -> Model:
+    """The model of a summary, or of a spectrum that refining found for it. Its signs are still to be aligned."""
+    moments, frame, count = summary.moments, frame_of(summary, fitting), wanted(summary, rows, fitting)
     observed = moments.spread.weight > 0
-    usable = frame.active if fitting.n_components == "auto" else observed
-    count = most_components(fitting, rows, max(int(usable.sum()), 1))
-    spectrum = summary.spectrum(frame, count)
+    spectrum = (spectrum or summary.spectrum(frame, count)).resolved()
     total = max(float(frame.diagonal.sum()), float(spectrum.values.sum()))
     if isinstance(fitting.n_components, float):
         needed = count_for_share(spectrum.values, total, fitting.n_components)
         count = max(min(needed, len(spectrum.values)), 1)
     values = np.zeros(count)
-    values[: len(spectrum.values)] = spectrum.values[:count]
+    values[: len(spectrum.values[:count])] = spectrum.values[:count]
+    bound = None if spectrum.errors is None or moments.missing[observed].any() else spectrum.relative_error(count)
+    if bound is not None and len(spectrum.values) < count and values.sum() < (1 - 1e-4) * total:
+        bound = max(bound, 1.0)  # a variance is reported as zero only because the summary lacks it
     return Model(
         rows=rows,
         divisor=frame.divisor,
@@ -123,18 +163,10 @@ def solve(summary: Summary, rows: int, fitting: Fitting) -> Model:
         components=_completed(spectrum.vectors[:count], count, frame.active, observed),
         explained_variance=values,
         total_variance=total,
-        error_bound=None if moments.missing[observed].any() else _relative_bound(spectrum, count),
+        error_bound=bound,
         center=fitting.center,
         whiten=fitting.whiten,
     )
-
-
-def _relative_bound(spectrum: Spectrum, count: int) -> float | None:
-    if spectrum.errors is None:
-        return None
-    values, errors = spectrum.values[:count], spectrum.errors[:count]
-    resolved = values > RESOLUTION * values.max(initial=0)
-    return float((errors[resolved] / values[resolved]).max(initial=0))
 
 
 def _completed(vectors: Matrix, count: int, active: Table, observed: Table) -> Matrix:
@@ -143,7 +175,7 @@ def _completed(vectors: Matrix, count: int, active: Table, observed: Table) -> M
     varying = np.flatnonzero(active)
     if len(vectors) < min(count, len(varying)):
         extra = np.random.default_rng(0).standard_normal((min(count, len(varying)) - len(vectors), len(varying)))
-        basis = np.linalg.qr(np.vstack([vectors[:, varying], extra]).T)[0].T
+        basis = orthonormal(np.vstack([vectors[:, varying], extra]))
         added = np.zeros((len(extra), len(active)))
         added[:, varying] = basis[len(vectors) :]
         vectors = np.vstack([vectors, added])

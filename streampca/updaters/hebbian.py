@@ -1,0 +1,120 @@
+"""Oja's subspace rule and Sanger's generalized Hebbian rule, in O(k·d) memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import numpy as np
+
+from streampca.blocks import Matrix, Vector, quotient, spans
+from streampca.updaters.moments import Batch, Moments, centre
+from streampca.updaters.summary import Frame, Spectrum, leading_eigenpairs, orthonormal
+from streampca.updaters.svd import Filler
+
+_BATCH = 64
+# Adagrad divides each step by the size of the gradients so far, so this suits data of any scale.
+_STEP = 0.4
+
+
+@dataclass(frozen=True)
+class Hebbian:
+    """The summary behind `--method oja` and `--method gha`. It is sequential: it has no merge."""
+
+    moments: Moments
+    basis: Matrix
+    effort: Vector  # Adagrad's sum of squared gradients for each component
+    captured: Matrix  # the scores' scatter, with the early rows, which met a poor basis, counting less
+    energy: float  # the rows' squared lengths, weighted likewise
+    seen: float
+    ordered: bool  # Sanger's rule
+    standardize: bool
+    center: bool
+    counting: bool = True  # later passes learn from the rows without counting them again
+
+    @classmethod
+    def empty(cls, width: int, count: int, *, ordered: bool, standardize: bool, center: bool) -> Hebbian:
+        basis = orthonormal(np.random.default_rng(0).standard_normal((count, width)))
+        nothing = np.zeros(count), np.zeros((count, count)), 0.0, 0.0
+        return cls(Moments.empty(width), basis, *nothing, ordered, standardize, center)
+
+    def blank(self) -> Hebbian:
+        count, width = self.basis.shape
+        return self.empty(width, count, ordered=self.ordered, standardize=self.standardize, center=self.center)
+
+    @property
+    def capacity(self) -> int:
+        return len(self.basis)
+
+    def update(self, batch: Batch) -> Hebbian:
+        added, rows, gaps = centre(batch)
+        state = replace(self, moments=self.moments.merge(added)) if self.counting else self
+        frame = Frame.of(state.moments, standardize=self.standardize, center=self.center)
+        if not np.isfinite(frame.diagonal).all():
+            return state
+        theirs, ours = added.spread, state.moments.spread
+        shift = ((theirs.origin - ours.origin) + (theirs.offset - ours.offset)) * (theirs.weight > 0)
+        if not self.center:
+            shift += state.moments.mean
+        for low, high in spans(0, len(batch), _BATCH):
+            part = rows[low:high]
+            if gaps is not None and state.energy:
+                spectrum = state.spectrum(frame, len(self.basis))
+                Filler.around(frame, spectrum.vectors, spectrum.values).fill(part, gaps[low:high], shift)
+            part += shift
+            part /= frame.scale
+            if batch.weights is not None:
+                part *= np.sqrt(batch.weights[low:high])[:, None]
+            state = state._step(part, float(batch[low:high].row_weights.sum()))
+        return state
+
+    def merge(self, other: Hebbian) -> NoReturn:
+        raise TypeError("Hebbian summaries do not merge")
+
+    def fade(self, factor: float) -> Hebbian:
+        moments = self.moments.fade(factor) if self.counting else self.moments
+        # Gradients grow with the weights, and a row's say in the variances with the weight seen before it.
+        squared = factor**2
+        return replace(
+            self,
+            moments=moments,
+            effort=self.effort * squared,
+            captured=self.captured * squared,
+            energy=self.energy * squared,
+            seen=self.seen * factor,
+        )
+
+    def reordered(self, order: list[int]) -> Hebbian:
+        return replace(self, moments=self.moments.reordered(order), basis=self.basis[:, order])
+
+    def spectrum(self, frame: Frame, count: int) -> Spectrum:
+        covariance = quotient(self.captured, self.energy) * frame.diagonal.sum()
+        if self.ordered:
+            order = np.argsort(-covariance.diagonal(), kind="stable")[:count]
+            values, vectors = covariance.diagonal()[order], self.basis[order]
+        else:  # the subspace rule finds the span, but not the axes within it
+            values, mixes = leading_eigenpairs(covariance, count)
+            vectors = mixes @ self.basis
+        kept = min(len(values), int(frame.active.sum()))
+        components = np.zeros((kept, len(frame.active)))
+        components[:, frame.active] = orthonormal(vectors[:kept, frame.active])
+        return Spectrum(values[:kept], components, None)
+
+    def _first_basis(self, rows: Matrix) -> Matrix:
+        """From a random start, the strong directions' first gradients stall the weak ones' steps for long."""
+        sizes, directions = np.linalg.svd(rows, full_matrices=False)[1:]
+        found = directions[sizes > 1e-6 * sizes[0]][: len(self.basis)]
+        return orthonormal(np.vstack([found, self.basis[len(found) :]]))
+
+    def _step(self, rows: Matrix, weight: float) -> Hebbian:
+        basis = self.basis if self.energy else self._first_basis(rows)
+        scores = rows @ basis.T
+        products = scores.T @ scores
+        gradient = scores.T @ rows - (np.tril(products) if self.ordered else products) @ basis
+        sizes = np.einsum("ij,ij->i", gradient, gradient)
+        # Where the basis already holds the rows, the gradient is rounding, and Adagrad would make a step of it.
+        sizes[sizes <= (1e-12 * products.trace()) ** 2] = 0
+        effort, seen = self.effort + sizes, self.seen + weight
+        basis = orthonormal(basis + quotient(_STEP * (sizes > 0), np.sqrt(effort))[:, None] * gradient)
+        captured, energy = self.captured + seen * products, self.energy + seen * float(np.vdot(rows, rows))
+        return replace(self, basis=basis, effort=effort, captured=captured, energy=energy, seen=seen)
