@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from streampca.errors import (
+    ClusterError,
     ConflictError,
     DamagedStoreError,
     InputError,
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from streampca.estimators import StreamingPCA, load
 
 __all__ = [
+    "ClusterError",
     "ConflictError",
     "DamagedStoreError",
     "InputError",

@@ -26,6 +26,12 @@ class ConflictError(InputError):
 class MemoryLimitError(StreamPCAError):
     """The job needs more memory than it was given."""
 
+    needed = 0  # bytes
+
+
+class ClusterError(StreamPCAError):
+    """A dask cluster cannot be reached, or was lost."""
+
 
 class StoreError(StreamPCAError):
     """A model or an output cannot be read or written."""
@@ -33,6 +39,10 @@ class StoreError(StreamPCAError):
 
 class DamagedStoreError(StoreError):
     """Part of a stored model is missing or fails its checksum."""
+
+
+def missing_extra(what: str, extra: str) -> SettingsError:
+    return SettingsError(f"{what} needs streampca's '{extra}' extra. Install it with: pip install '.[{extra}]'")
 
 
 def listed(names: Iterable[str], limit: int = 6) -> str:
@@ -51,4 +61,4 @@ def counted(number: int, noun: str) -> str:
     >>> counted(1, "row"), counted(1200, "row")
     ('1 row', '1,200 rows')
     """
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"

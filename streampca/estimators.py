@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +25,7 @@ from streampca.jobs.request import Request
 from streampca.model import Model
 from streampca.settings import Fitting, Reading, Running
 from streampca.sources.base import Source
-from streampca.sources.objects import is_single_pass, sources_of
+from streampca.sources.objects import is_lazy, is_single_pass, sources_of
 from streampca.store.generations import Store
 
 Path = str | os.PathLike[str]
@@ -64,12 +66,17 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         method: str = "auto",
         standardize: bool = False,
         center: bool = True,
+        half_life: float | None = None,
+        row_weights: str | None = None,
+        tolerance: float = 1e-4,
+        passes: int | None = None,
         columns: Any = None,
         exclude: Any = None,
         store: Path | None = None,
         overwrite: bool = False,
         memory: int | str = "1GB",
         workers: int | None = None,
+        scheduler: str | None = None,
         checkpoint_every: float | None = None,
     ) -> None:
         self.n_components = n_components
@@ -79,25 +86,30 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.method = method
         self.standardize = standardize
         self.center = center
+        self.half_life = half_life
+        self.row_weights = row_weights
+        self.tolerance = tolerance
+        self.passes = passes
         self.columns = columns
         self.exclude = exclude
         self.store = store
         self.overwrite = overwrite
         self.memory = memory
         self.workers = workers
+        self.scheduler = scheduler
         self.checkpoint_every = checkpoint_every
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit a path, a pattern, an array, a data frame, a zarr array or an iterator of blocks, from the start."""
-        request = self._request(X)
-        self._check_count(len(request.sources[0].new_columns(request.reading).names))
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit a table from the start: a path, a pattern, an array of any kind, a frame, or an iterator of blocks."""
+        request = replace(self._request(X, sample_weight), client=_active_client() if is_lazy(X) else None)
+        self._check_count(len(request.leading.new_columns(request.reading, request.fitting.row_weights).names))
         store = None if self.store is None else Store(self.store)
         self._live = Live.of(fit(request, store, Reporter()).snapshot)
         return self
 
-    def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, check_input: bool = True, sample_weight: Any = None) -> Self:
         """Add rows in memory. Nothing is solved until a result is read, and nothing is stored until `save`."""
-        request = self._request(X)
+        request = self._request(X, sample_weight)
         live = self._live if self.__sklearn_is_fitted__() else Live.begin(request)
         self._check_count(len(live.record.columns))
         live.use(request.fitting)
@@ -108,23 +120,24 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self._live = live
         return self
 
-    def transform(self, X: Any) -> Table:
-        """The scores of rows: float32 for float32 input, and otherwise float64."""
+    def transform(self, X: Any) -> Any:
+        """The scores of rows: float32 for float32 input, and otherwise float64. Lazy for dask input."""
         return self._mapped(
-            apply.scoring(self._fitted.record, self._model, Reading.pick(self._settings)), sources_of(X)
+            apply.scoring(self._fitted.record, self._model, Reading.pick(self._settings)), X, sources_of(X)
         )
 
-    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Table:
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """Fit, then read the rows again for their scores."""
         if is_single_pass(X):
             raise InputError("fit_transform reads its input twice, and this can be read only once. Call fit first.")
         return self.fit(X, y, **fit_params).transform(X)
 
-    def inverse_transform(self, X: Any) -> Table:
+    def inverse_transform(self, X: Any) -> Any:
         """The rows that scores stand for."""
         in_order = hasattr(X, "columns") and "PC1" not in X.columns  # as set_output names them
-        sources = sources_of(np.asarray(X) if in_order else X)
-        return self._mapped(apply.reconstruction(self._fitted.record, self._model, sources[0]), sources)
+        X = np.asarray(X) if in_order else X
+        sources = sources_of(X)
+        return self._mapped(apply.reconstruction(self._fitted.record, self._model, sources[0]), X, sources)
 
     def merge(self, *others: StreamingPCA) -> Self:
         """Add the rows that other fitted estimators stand for. They are left as they are."""
@@ -229,25 +242,28 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     @property
     def _model(self) -> Model:
-        return self._fitted.model
+        model = self._fitted.model
+        return model if model.whiten == self.whiten else replace(model, whiten=bool(self.whiten))
 
     @property
     def _settings(self) -> Mapping[str, Any]:
         given = {name: value for name, value in vars(self).items() if value is not None}
         return {"n_components": "all"} | given
 
-    def _request(self, X: Any) -> Request:
+    def _request(self, X: Any, sample_weight: Any) -> Request:
         settings = self._settings
         groups = Fitting.pick(settings), Reading.pick(settings), Running.pick(settings)
-        return Request(sources_of(X), *groups)
+        return Request(sources_of(X, sample_weight), *groups)
 
     def _check_count(self, width: int) -> None:
         if isinstance(self.n_components, int | np.integer) and self.n_components > width:
             raise SettingsError(f"n_components={self.n_components} is more than the data has: n_features={width}.")
 
-    def _mapped(self, mapping: apply.Mapping, sources: list[Source]) -> Table:
+    def _mapped(self, mapping: apply.Mapping, X: Any, sources: list[Any]) -> Any:
         with self._as_in_scikit_learn(sources[0], len(mapping.takes.names)):
             dtype = apply.bind(mapping, sources)
+        if is_lazy(X):
+            return apply.lazily(mapping, X, sources[0], dtype)
         return apply.collect(mapping, sources, dtype, Budget(Running.pick(self._settings)))
 
     @contextmanager
@@ -268,9 +284,18 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _active_client() -> Any:
+    if "distributed" not in sys.modules:  # then no client can have been made
+        return None
+    try:
+        return sys.modules["distributed"].default_client()
+    except ValueError:
+        return None
 
 
 def load(path: Path, *, partial: bool = False) -> StreamingPCA:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
@@ -12,7 +12,8 @@ from streampca.errors import SettingsError
 
 DEFAULT_COMPONENTS = 10
 
-Method = Literal["exact"]
+Method = Literal["exact", "svd", "oja", "gha"]
+SEQUENTIAL = ("oja", "gha")
 
 
 def _count_or_share(value: Any) -> Any:
@@ -33,7 +34,7 @@ def _count_or_share(value: Any) -> Any:
 def _comma_separated(value: Any) -> Any:
     if isinstance(value, str | int):
         return tuple(part.strip() for part in str(value).split(",") if part.strip())
-    return tuple(str(part) for part in value) if isinstance(value, list | tuple) else value
+    return tuple(str(part) for part in value) if isinstance(value, Iterable) else value
 
 
 Components = Annotated[int | float | Literal["auto", "all"], BeforeValidator(_count_or_share)]
@@ -46,11 +47,13 @@ def _setting(default: Any, description: str, value: str = "", **limits: Any) -> 
 
 def flag(name: str) -> str:
     """The command line's spelling of a setting."""
-    return "--no-center" if name == "center" else "--" + name.replace("_", "-")
+    return "--no-center" if name == "center" else "--" + name.rstrip("_").replace("_", "-")
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
@@ -76,10 +79,24 @@ class Fitting(Settings):
         f"'auto' keeps {DEFAULT_COMPONENTS}, or as many as the table has",
         "K",
     )
-    method: Literal["auto", Method] = _setting("auto", "the updater: auto or exact", "NAME")
+    method: Literal["auto", Method] = _setting("auto", "the updater: auto, exact, svd, oja or gha", "NAME")
     standardize: bool = _setting(False, "divide each column by its standard deviation")
     center: bool = _setting(True, "leave the mean in, as a truncated SVD does")
     whiten: bool = _setting(False, "scale the scores to unit variance")
+    half_life: float | None = _setting(None, "forget: a row counts half as much after this many more", "ROWS", gt=0)
+    row_weights: str | None = _setting(None, "the column that says how many times each row counts", "COLUMN")
+    tolerance: float = _setting(1e-4, "the relative error in a variance at which refining stops", "ERROR", gt=0, lt=1)
+    passes: int | None = _setting(
+        None, "the most passes over the input, the first included; by default 20, or 1 for oja and gha", "N", ge=1
+    )
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether the number of components depends on the data."""
+        return self.n_components == "all" or isinstance(self.n_components, float)
+
+    def most_passes(self, method: Method) -> int:
+        return self.passes or (1 if method in SEQUENTIAL else 20)
 
 
 class Reading(Settings):
@@ -94,6 +111,7 @@ class Running(Settings):
 
     memory: ByteSize = _setting("1GB", "the most memory to use", "SIZE", gt=0, validate_default=True)
     workers: int | None = _setting(None, "threads to use; by default one per available core", "N", ge=1)
+    scheduler: str | None = _setting(None, "run on the dask.distributed cluster at this address", "ADDRESS")
     checkpoint_every: float | None = _setting(
         None, "time between checkpoints; by default 5 s, or longer to keep their cost low", "SECONDS", ge=0
     )
@@ -104,7 +122,27 @@ class Running(Settings):
 GROUPS: tuple[type[Settings], ...] = (Fitting, Reading, Running)
 
 # A stored summary serves any value of these, so a rerun may change them.
-SOLVE_ONLY = frozenset({"n_components"})
+SOLVE_ONLY = frozenset({"n_components", "tolerance", "passes"})
+
+# Which features cannot be used together, and why.
+_NOT_IN_ORDER = "learns from the rows one after another"
+_CONFLICTS = {
+    **{(f"--method {method}", other): _NOT_IN_ORDER for method in SEQUENTIAL for other in ("--scheduler", "merge")},
+    **{(f"--method {method}", "a share for -k"): "needs a count in advance" for method in SEQUENTIAL},
+    ("--row-weights", "sample_weight"): "already weights the rows",
+}
+
+
+def check_combination(fitting: Fitting, *features: str) -> None:
+    """Refuse settings that have no meaning beside each other, or beside these features."""
+    used = {f"--method {fitting.method}", *features}
+    used |= {
+        flag(name) for name in Fitting.model_fields if getattr(fitting, name) != Fitting.model_fields[name].default
+    }
+    used |= {"a share for -k"} if isinstance(fitting.n_components, float) else set()
+    for (first, second), reason in _CONFLICTS.items():
+        if first in used and second in used:
+            raise SettingsError(f"{first} cannot be used with {second}: it {reason}.")
 
 
 def check_names(values: Mapping[str, Any], where: str) -> None:

@@ -1,13 +1,30 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_blas_thread():
+    """Test processes run side by side, and BLAS threads that wait for a busy core spin."""
+    import scipy.linalg  # noqa: F401  (so that its BLAS is found too)
+
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_is_heard():
+    """A shell starts background jobs with SIGINT ignored, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
@@ -34,7 +51,8 @@ def cli(capfd):
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Makes small files take many blocks and pieces."""
-    monkeypatch.setattr("streampca.jobs.methods.block_rows", lambda width: 64)
+    monkeypatch.setattr("streampca.jobs.needs.block_rows", lambda width: 64)
+    monkeypatch.setattr("streampca.jobs.needs.sketch_rows", lambda rank: 64)
     monkeypatch.setattr("streampca.jobs.apply._BLOCK_VALUES", 512)
 
 

@@ -278,3 +278,8 @@ def test_errors_are_of_one_family(call):
     with pytest.raises(StreamPCAError) as caught:
         call()
     assert isinstance(caught.value, ValueError)
+
+
+def test_whiten_can_be_set_after_the_fit():
+    scores = StreamingPCA(2).fit(table()).set_params(whiten=True).transform(table())
+    np.testing.assert_allclose(scores.var(axis=0, ddof=1), 1)

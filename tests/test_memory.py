@@ -50,3 +50,13 @@ def test_a_job_that_cannot_fit_is_told_what_it_needs_and_that_is_enough(width, g
 def test_a_zarr_chunk_larger_than_the_budget_is_refused(cli):
     zarr.create_array("x.zarr", shape=(10**7, 16), chunks=(10**7, 16), dtype="f8")
     assert "one chunk" in cli.fails("fit", "x.zarr", "-o", "m.zarr")
+
+
+def test_outputs_far_wider_than_their_input_stay_within_the_budget(cli):
+    np.save("x.npy", np.random.default_rng(0).random((50, 500)))
+    cli.fit("x.npy", "-k", 3)
+    zarr.create_array("s.zarr", data=np.ones((60_000, 3)), chunks=(60_000, 3))
+    assert peak_memory("reconstruct", "m.zarr", "s.zarr", "-o", "r.npy", "--memory", "260MB") < 260e6
+    pq.write_table(pa.table({"a": np.arange(6e4), "b": np.arange(6e4) % 7, "text": ["x" * 4000] * 60_000}), "x.parquet")
+    cli.fit("x.parquet", "--overwrite", "--columns", "a,b")
+    assert peak_memory("transform", "m.zarr", "x.parquet", "-o", "s.parquet", "--memory", "300MB") < 300e6

@@ -100,3 +100,10 @@ def test_a_failed_or_misdirected_output_destroys_nothing(cli):
         cli.fails("transform", "m.zarr", source, "-o", output)
     assert "scores" in cli.fails("reconstruct", "m.zarr", "x.csv", "-o", "r.csv")
     assert contents(".") == before
+
+
+def test_columns_chosen_in_another_order_are_scored_in_that_order(cli):
+    np.save("x.npy", DATA)
+    variances = cli.fit("x.npy", "--columns", "3,2,1,0")["explained_variance"]
+    cli("transform", "m.zarr", "x.npy", "-o", "s.npy")
+    np.testing.assert_allclose(np.load("s.npy").var(axis=0, ddof=1), variances)

@@ -72,7 +72,7 @@ def test_a_signal_commits_and_the_unfinished_fit_needs_partial(cli, inputs, numb
         wait_for(lambda: newest()[1])
         process.send_signal(number)
         message = process.communicate()[1].decode()
-    assert (process.returncode, message.startswith("Stopped.")) == (status, True)
+    assert (process.returncode, "Stopped." in message) == (status, True)
     assert not cli.show()["complete"]
     one = folder / "0.csv"
     frame(50, 8, seed=7).to_csv("other.csv", index=False)
@@ -173,3 +173,15 @@ def test_the_demo():
     assert result.status == 0
     assert "PC4" in result.out
     assert int(re.search(r"peaked at (\d+)MB", result.out)[1]) < 200
+
+
+def test_ctrl_c_does_not_commit_a_number_that_it_cut_off(cli):
+    data = frame(30_000, 2)
+    with start("fit", "-", "-o", "m.zarr", "--checkpoint-every", 0, stdin=subprocess.PIPE) as process:
+        process.stdin.write(data.to_csv(index=False).encode() + b"50.1,5")
+        process.stdin.flush()
+        wait_for(lambda: newest()[1] == len(data))
+        process.send_signal(signal.SIGINT)
+        process.stdin.close()
+        assert process.wait() == 130
+    assert cli.show()["rows"] == len(data)

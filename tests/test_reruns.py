@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 import zarr
 
-from streampca.jobs.fold import Intake
+from streampca import StreamingPCA
+from streampca.jobs.intake import Intake
 from tests.helpers import assert_model_of, contents, frame, root_of, run, table
 
 DATA = frame(2000, 4)
@@ -243,3 +244,60 @@ def test_overwrite_never_touches_what_is_not_a_model(cli, make):
     before = sorted(Path().rglob("*")), contents(".")
     assert "model" in cli.fails("fit", "x.csv", "-o", "out", "--overwrite")
     assert (sorted(Path().rglob("*")), contents(".")) == before
+
+
+@pytest.mark.parametrize("name", ["b.csv", "b.parquet"])
+def test_a_merged_model_knows_a_file_whose_columns_came_in_another_order(cli, name):
+    save("a.csv", DATA[:900])
+    turned = DATA[900:][DATA.columns[::-1]].reset_index(drop=True)
+    save(name, turned) if name.endswith("csv") else turned.to_parquet(name)
+    cli("fit", "a.csv", "-o", "a.zarr")
+    cli("fit", name, "-o", "b.zarr")
+    cli("merge", "a.zarr", "b.zarr", "-o", "m.zarr")
+    Path(name).touch()
+    cli("update", "m.zarr", name)
+    assert_model_of(cli.show(), DATA)
+
+
+@pytest.mark.parametrize("edited", [DATA[1:], pd.concat([DATA[:1] + 1, DATA[1:]])], ids=["dropped", "changed"])
+def test_update_notices_an_edit_to_the_first_row(cli, edited):
+    save("x.csv", DATA)
+    cli.fit("x.csv")
+    save("x.csv", edited)
+    assert "x.csv" in cli.fails("update", "m.zarr", "x.csv")
+
+
+@pytest.mark.parametrize(("rows", "first"), [(pd.concat([DATA[:40] * 0, DATA]), 900), (DATA[:4], 3)])
+def test_merge_sees_that_a_log_has_grown_however_it_starts(cli, rows, first):
+    for name, count in (("a.zarr", first), ("b.zarr", len(rows))):
+        save("x.csv", rows[:count])
+        cli("fit", "x.csv", "-o", name)
+    assert "overlap" in cli.fails("merge", "a.zarr", "b.zarr", "-o", "m.zarr")
+
+
+def test_a_file_fitted_without_a_store_is_known_once_the_model_is_saved(cli):
+    save("x.csv", DATA)
+    StreamingPCA().fit("x.csv").save("m.zarr")
+    Path("x.csv").touch()
+    cli("update", "m.zarr", "x.csv")
+    assert_model_of(cli.show(), DATA)
+
+
+@pytest.mark.parametrize("command", [["update", "m.zarr"], ["fit", "-o", "m.zarr", "--overwrite"]])
+def test_a_pipe_that_turns_bad_spares_the_model_and_loses_no_rows(cli, command):
+    save("x.csv", frame(100, 4, seed=5))
+    old = cli.fit("x.csv")
+    assert (
+        run(*command, "-", "--checkpoint-every", 0, input=TEXT + TEXT.partition(b"\n")[2] * 40 + b"1,2\n").status == 1
+    )
+    held = cli.show("m.zarr", "--partial")["rows"]
+    assert (cli.show(), held > 2000) == (old, True)
+    assert "send only the rest" in run("update", "m.zarr", "-", input=TEXT).err
+    assert cli.show()["rows"] == held + 2000
+
+
+def test_a_pattern_may_match_the_model_and_a_file_with_only_a_header(cli):
+    save("1.csv", DATA.assign(time="noon")[:0])
+    save("2.csv", DATA.assign(time="noon"))
+    for _ in range(2):
+        assert_model_of(cli.fit("*"), DATA)

@@ -12,8 +12,8 @@ from streampca.errors import SettingsError
 from streampca.settings import GROUPS, Fitting, Reading, check_names, flag
 
 _SOURCE_HELP = "a file, a folder, a quoted pattern, or - for standard input"
-_FITTING = (*Fitting.model_fields, *Reading.model_fields, "memory", "workers", "checkpoint_every")
-_WRITING = ("memory", "workers", "partial")
+_FITTING = (*Fitting.model_fields, *Reading.model_fields, "memory", "workers", "scheduler", "checkpoint_every")
+_WRITING = ("memory", "workers", "scheduler", "partial")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -58,19 +58,25 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("model", metavar="MODEL")
     sub.add_argument("--json", action="store_true", help="print every figure as JSON")
 
-    output_help = "a .csv, .tsv, .parquet, .npy or .zarr, or - for standard output"
     sub = command("transform", "writing.transform", "write the scores of rows", (*Reading.model_fields, *_WRITING))
     sub.add_argument("model", metavar="MODEL")
     sub.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCE_HELP)
-    sub.add_argument("-o", "--output", required=True, metavar="OUT", help=output_help)
+    _add_output(sub)
 
     sub = command("reconstruct", "writing.reconstruct", "write the rows that scores stand for", _WRITING)
     sub.add_argument("model", metavar="MODEL")
     sub.add_argument("sources", nargs="+", metavar="SCORES", help="what transform wrote")
-    sub.add_argument("-o", "--output", required=True, metavar="OUT", help=output_help)
+    _add_output(sub)
 
     command("demo", "demo.demo", "fit a generated file that is several times the memory budget")
     return parser
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    formats = ("csv", "tsv", "parquet", "npy", "zarr")
+    where = f"a file ending in .{', .'.join(formats)}; FOLDER/ for one output an input file; or - for standard output"
+    parser.add_argument("-o", "--output", required=True, metavar="OUT", help=where)
+    parser.add_argument("--format", choices=formats, help="of the files in FOLDER/; by default each input's own")
 
 
 def _add_settings(parser: argparse.ArgumentParser, names: set[str]) -> None:

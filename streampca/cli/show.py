@@ -36,6 +36,9 @@ def show(options: Namespace, settings: Mapping[str, Any]) -> None:
         *(["standardized"] if settings_used.standardize else []),
         *([] if settings_used.center else ["not centred"]),
         *(["whitened"] if settings_used.whiten else []),
+        *([f"half-life {settings_used.half_life:,g} rows"] if settings_used.half_life else []),
+        *([f"{record.passes} passes"] if record.passes > 1 else []),
+        *([f"stopped at --{record.stopped}"] if record.stopped else []),
         *([] if record.complete else ["unfinished"]),
     ]
     print(f"{printable(store.name)}: {', '.join(traits)}")
@@ -73,4 +76,4 @@ def print_variances(model: Model) -> None:
         lines[_MOST_LINES - 2 : -1] = ["..."]
     print(f"{'component':<10}{'variance':>14}{'share':>10}{'cumulative':>12}", *lines, sep="\n")
     if model.error_bound is not None:
-        print(f"Each variance is within {model.error_bound:.1e} of its true value, relatively.")
+        print(f"Relative error of each variance: {model.error_bound:.1e} at most.")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,11 +18,15 @@ from streampca.jobs.reporter import Reporter
 from streampca.jobs.resume import columns_of
 from streampca.model import Model
 from streampca.settings import Reading
-from streampca.sources.base import Piece, Source
+from streampca.sources.base import Piece, Sizes, Source
 from streampca.sources.columns import Columns
 from streampca.store.snapshot import Record
 
+if TYPE_CHECKING:
+    from streampca.sources.lazy import DaskSource
+
 _BLOCK_VALUES = 1 << 19
+WRITER_BYTES = 80 << 20  # a Parquet row group as it gathers and is encoded, and pandas, which pyarrow may load
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Mapping:
     gives: tuple[str, ...]
     reading: Reading
     model_bytes: int
+    known_labels: tuple[str, ...] = ()
 
 
 def score_names(count: int) -> tuple[str, ...]:
@@ -41,7 +47,9 @@ def score_names(count: int) -> tuple[str, ...]:
 
 def scoring(record: Record, model: Model, reading: Reading) -> Mapping:
     gives = score_names(len(model.components))
-    return Mapping(model.transform, columns_of(record), gives, reading.over(record.reading), model.components.nbytes)
+    return Mapping(
+        model.transform, columns_of(record), gives, reading.over(record.reading), model.components.nbytes, record.labels
+    )
 
 
 def reconstruction(record: Record, model: Model, scores: Source) -> Mapping:
@@ -58,7 +66,14 @@ def reconstruction(record: Record, model: Model, scores: Source) -> Mapping:
             f"{scores.name} does not hold scores of this model, which are PC1 to PC{len(names)}: "
             f"it has {counted(len(header.names), 'column')}, {listed(header.names)}."
         )
-    return Mapping(model.reconstruct, Columns(names[:count], True), record.columns, Reading(), model.components.nbytes)
+    return Mapping(
+        model.reconstruct,
+        Columns(names[:count], True),
+        record.columns,
+        Reading(),
+        model.components.nbytes,
+        record.labels,
+    )
 
 
 def bind(mapping: Mapping, sources: Sequence[Source]) -> np.dtype[Any]:
@@ -69,23 +84,50 @@ def bind(mapping: Mapping, sources: Sequence[Source]) -> np.dtype[Any]:
     return np.dtype(np.float32 if single else np.float64)
 
 
+def needs_of(mapping: Mapping, *, sparse: bool = False) -> Needs:
+    width = len(mapping.gives) + (0 if sparse else len(mapping.takes.names))
+    # Rows with gaps take six arrays to fill; the output is held while it waits and while it is encoded.
+    model = mapping.model_bytes
+    return Needs(4 * model, 2 * model, 2 * model, 64 * width, max(_BLOCK_VALUES // width, 1))
+
+
+def write(
+    mapping: Mapping,
+    sources: Sequence[Source],
+    name: str,
+    budget: Budget,
+    reporter: Reporter,
+    *,
+    may_be_empty: bool = False,
+) -> None:
+    """Write the output for some sources as one table."""
+    from streampca.outputs import target
+    from streampca.outputs.formats import Shape
+
+    dtype = bind(mapping, sources)
+    shape = Shape.of((source.label_schema for source in sources), mapping.gives, dtype)
+    if (labels := shape.labels.names) and not target.keeps_labels(name):
+        reporter.say(f"{name} holds only numbers, so it lacks the labels {listed(labels)}.")
+    elif new := [label for label in labels if label not in mapping.known_labels]:
+        reporter.say(f"Not in the model, so passed on as labels: {listed(new)}.")
+    blocks = apply(
+        mapping, sources, dtype, replace(budget, used=budget.used + WRITER_BYTES), reporter, may_be_empty=may_be_empty
+    )
+    target.write(name, shape, blocks)
+
+
 def apply(
-    mapping: Mapping, sources: Sequence[Source], dtype: np.dtype[Any], budget: Budget, reporter: Reporter
+    mapping: Mapping,
+    sources: Sequence[Source],
+    dtype: np.dtype[Any],
+    budget: Budget,
+    reporter: Reporter,
+    *,
+    may_be_empty: bool = False,
 ) -> Iterator[Block]:
     """The output for bound sources, in order."""
-    width = len(mapping.takes.names) + len(mapping.gives)
-    # Rows with gaps take six arrays to fill; the output is held while it waits and while it is encoded.
-    needs = Needs(
-        4 * mapping.model_bytes,
-        2 * mapping.model_bytes,
-        2 * mapping.model_bytes,
-        64 * width,
-        max(_BLOCK_VALUES // width, 1),
-    )
-    plan = budget.plan(needs, sources)
-    if plan is None:
-        raise budget.refusal(needs, sources, "This output")
-    sizes = replace(plan.sizes, piece_blocks=1)
+    plan = budget.require(needs_of(mapping, sparse=all(source.sparse for source in sources)), sources, "This output")
+    sizes = replace(plan.sizes, piece_blocks=1, one_block=True)
 
     def work(item: tuple[Source, Piece]) -> tuple[Source, float, list[Block]]:
         source, piece = item
@@ -102,7 +144,7 @@ def apply(
     for source in sources:
         for remark in source.remarks:
             reporter.warn(remark)
-    if rows == 0:
+    if rows == 0 and not may_be_empty:
         raise InputError(f"{listed(source.name for source in sources)}: there are no rows to read.")
 
 
@@ -116,3 +158,21 @@ def collect(mapping: Mapping, sources: Sequence[Source], dtype: np.dtype[Any], b
         rows += len(block)
     result.resize((rows, result.shape[1]), refcheck=False)
     return result
+
+
+def lazily(mapping: Mapping, collection: Any, source: DaskSource, dtype: np.dtype[Any]) -> Any:
+    """The output for a dask array or frame, as a dask collection of the same kind."""
+    work = partial(_mapped_part, mapping, source.without_parts(), dtype)
+    if hasattr(collection, "iloc"):
+        import pandas as pd
+
+        meta = pd.DataFrame(columns=list(mapping.gives), index=collection._meta.index, dtype=dtype)
+        return collection.map_partitions(lambda part: pd.DataFrame(work(part), part.index, meta.columns), meta=meta)
+    rows = collection.rechunk({1: -1}) if collection.numblocks[1] > 1 else collection
+    return rows.map_blocks(work, chunks=(rows.chunks[0], (len(mapping.gives),)), meta=np.empty((0, 0), dtype))
+
+
+def _mapped_part(mapping: Mapping, source: DaskSource, dtype: np.dtype[Any], part: Any) -> Table:
+    table = source.table_of(part)
+    blocks = table.tables(0, table.rows, Sizes(needs_of(mapping).block_rows))
+    return np.concatenate([np.empty((0, len(mapping.gives))), *map(mapping.function, blocks)], dtype=dtype)

@@ -24,6 +24,7 @@ class Checkpoints:
         first_cost: float,
     ) -> None:
         self.stop = Event()
+        self.adds_stream = False
         self.written = False
         self.unsaved = False
         self._store, self._pointer, self._parent, self._every = store, pointer, parent, every
@@ -32,6 +33,9 @@ class Checkpoints:
     def offer(self, snapshot: Callable[[], Snapshot | None]) -> None:
         """Commit if it is time to, or if a signal asks the run to stop."""
         stopping = self.stop.is_set()
+        if stopping and self.adds_stream:
+            self.unsaved |= self._pointer != "current" and self.written
+            self._pointer = "current"  # a stream cannot be resumed, so this is where it ends
         if stopping or time.monotonic() >= self._due:
             self.save(snapshot)
         if stopping:

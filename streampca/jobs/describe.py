@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
 from streampca.blocks import Table
 from streampca.model import Model
 from streampca.store.snapshot import Record
@@ -33,6 +36,20 @@ def as_json(record: Record, model: Model) -> dict[str, Any]:
         "explained_variance_ratio": model.explained_variance_ratio.tolist(),
         "components": model.components[:, kept].tolist(),
         "error_bound": model.error_bound,
+        "passes": record.passes,
+        "stopped_at": record.stopped,
         "settings": record.settings.model_dump(mode="json"),
         "sources": [{"name": entry.name, "rows": entry.held} for entry in record.sources],
     }
+
+
+def model_digest(model: Model) -> str:
+    """Differs wherever two models would give different scores."""
+    parts = [
+        model.mean,
+        model.scale,
+        model.components.ravel(),
+        model.explained_variance,
+        np.array([model.center, model.whiten]),
+    ]
+    return xxh3_64_hexdigest(np.concatenate(parts).data)

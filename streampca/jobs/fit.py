@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from xxhash import xxh3_64
 
 from streampca.blocks import Matrix
-from streampca.errors import InputError, MemoryLimitError, counted, listed
+from streampca.errors import ClusterError, InputError, MemoryLimitError, SettingsError, counted, listed
 from streampca.jobs import methods, signals
 from streampca.jobs.checkpoints import Checkpoints
-from streampca.jobs.fold import Fold, Intake, Receipt, Stretch
+from streampca.jobs.fold import Fold
 from streampca.jobs.plan import Budget
 from streampca.jobs.pool import blas_threads
 from streampca.jobs.progress import Progress
-from streampca.jobs.publish import anchor_of, publish
-from streampca.jobs.refine import Refining
+from streampca.jobs.publish import anchor_of, publish, settle_tail
+from streampca.jobs.refine import Refiner
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
 from streampca.jobs.resume import Start, afresh, resume
+from streampca.jobs.sweeps import Origins, Sweeper
+from streampca.jobs.tasks import Receipt, Stretch
 from streampca.model import Model
-from streampca.sources.base import Source
+from streampca.settings import check_combination
+from streampca.sources.base import Source, naming
 from streampca.store.generations import Store
 from streampca.store.ledger import Entry, Mark, Tail
 from streampca.store.snapshot import Record, Snapshot, Sweep
+from streampca.updaters.moments import UnplannedGapError
+
+Named = Sequence[tuple[Source, Entry]]
 
 
 @dataclass(frozen=True)
@@ -37,26 +43,31 @@ class Outcome:
 
 def fit(request: Request, store: Store | None, reporter: Reporter) -> Outcome:
     """Bring a model up to date with its sources. Without a store, the result lives only in memory."""
+    check_combination(request.fitting, *request.features)
     with ExitStack() as stack:
         if store is not None:
             stack.enter_context(store.writing())
+        budget = stack.enter_context(request.budget())
+        stack.enter_context(blas_threads(budget.cores))
         start = afresh(request, stored=False) if store is None else resume(store, request, reporter)
-        run = _Run(request, start, store, reporter)
-        stack.enter_context(blas_threads(run.plan.cores))
+        run = _Run(request, start, store, budget, reporter)
         if store is not None:
-            run.checkpoints.stop = stack.enter_context(signals.deferred())
+            run.checkpoints.stop = run.fold.stop = stack.enter_context(signals.deferred())
         return run.complete()
 
 
 class _Run:
-    def __init__(self, request: Request, start: Start, store: Store | None, reporter: Reporter) -> None:
-        self.reporter, self.before = reporter, start.record
-        self.sources = list(zip(request.sources, start.entries, strict=True))
-        width = len(start.columns.names)
-        self.budget = Budget(request.running, request.used_memory)
-        choice = methods.choose(start.fitting, width, request.sources, self.budget)
-        self.plan = choice.plan
-        self.record = _opening_record(start, choice)
+    def __init__(self, request: Request, start: Start, store: Store | None, budget: Budget, reporter: Reporter) -> None:
+        self.reporter, self.before, self.budget = reporter, start.record, budget
+        self.named: Named = list(zip(request.sources, start.entries, strict=True))
+        record = start.opening_record()
+        check_combination(record.resolved if start.record else record.settings, *request.features)
+        self.origins = Origins(record, self.named, budget.client)
+        self.job = self._job(record, request.sources)
+        choice = methods.choose(self.job)
+        if choice.reason:
+            reporter.say(f"Method: {choice.method}, since {choice.reason}.")
+        self.record, self.plan = record.but(method=choice.method, rank=choice.rank), choice.plan
         self.rows = self.record.rows
         self.anchor: Matrix | None = None
         self.sweep: Sweep | None = None
@@ -64,111 +75,171 @@ class _Run:
         self.mending = False
         summary = choice.blank
         if store is not None and start.generation is not None:
-            stored = store.snapshot(start.generation, store.root())
+            root = store.root()
+            stored = store.snapshot(start.generation, root)
             summary, self.anchor, self.sweep = stored.summary, anchor_of(stored), stored.sweep
-            self.stored_model = stored.model if stored.record.complete else None
-            if not stored.record.complete:
-                reporter.say(f"Resuming from a checkpoint of {counted(stored.model.rows, 'row')}.")
-            self.mending = start.generation not in (store.root().current, store.root().pending)
-        intake = Intake(checksums=store is not None, gap_refusal=choice.gap_refusal)
-        self.fold = Fold(summary, summary.blank(), intake)
-        first_cost = methods.solve_seconds(choice.method, width)
+            self.mending = start.generation not in (root.current, root.pending)
+            if stored.record.complete:
+                self.stored_model = stored.model
+            else:
+                stage = "refining, with" if stored.sweep else "from a checkpoint of"
+                reporter.say(f"Resuming {stage} {counted(stored.model.rows, 'row')}.")
+        intake = replace(choice.intake, weighted=request.sources[0].weighted)
+        self.fold = Fold(summary, choice.blank, intake, checksums=any(entry.rereadable for entry in start.entries))
+        first_cost = methods.commit_seconds(len(record.columns), choice.rank)
         every = request.running.checkpoint_every
         self.checkpoints = Checkpoints(store, start.pointer, start.generation, every, first_cost)
+        streams = not all(source.rereadable for source in request.sources)
+        self.checkpoints.adds_stream = streams and request.adding
+        if streams and self.before is not None and not self.before.complete:
+            reporter.warn(
+                f"The unfinished run already holds {counted(self.before.streamed, 'row')} from a stream. "
+                "What arrives now is added to them, so send only the rest."
+            )
+        for entry in start.entries:
+            if (
+                self.before
+                and not entry.held
+                and any(
+                    e.location == entry.location and e.id != entry.id
+                    for e in self.before.sources
+                    if e.location and e.held
+                )
+            ):
+                reporter.warn(f"{entry.name} was read before with other content. All its rows now count as new ones.")
+
+    def _job(self, record: Record, sources: Sequence[Source]) -> methods.Job:
+        # Opening every earlier source is worth it only where the answer can change the plan.
+        matters = self.before is None or record.method == "svd" or sources[0].dtype.itemsize == 4
+        refinable = matters and self.origins.sources is not None
+        gaps = any(entry.gaps for entry in record.sources)
+        return methods.Job(record.settings, len(record.columns), sources, self.budget, self.before, refinable, gaps)
 
     def complete(self) -> Outcome:
         rows_before = sum(entry.held for entry in self.before.sources) if self.before else 0
         self._read_new()
-        changed = self._holds_other_rows()
-        if not any(entry.held for _, entry in self.sources):
-            raise InputError(f"{listed(source.name for source, _ in self.sources)}: there are no rows to read.")
-        same_settings = self.before is not None and self.before.settings == self.record.settings
-        if self.stored_model is not None and same_settings and not changed:
-            model = self.stored_model
+        if not any(entry.held for _, entry in self.named):
+            raise InputError(f"{listed(source.name for source, _ in self.named)}: there are no rows to read.")
+        same_rows = _extent(self.before) == _extent(self.record)
+        same = same_rows and self.before is not None and self.before.resolved == self.record.resolved
+        unrefined = self.record.method == "svd" and self.record.passes == 1 and self.origins.sources is not None
+        if self.stored_model is not None and same and not (unrefined and self._is_rough(self.stored_model)):
+            done = Snapshot(self.record, self.stored_model, self.fold.total)
         else:
-            refining = Refining(self.record, self.sources, self.plan, self.checkpoints, self.reporter, self.anchor)
-            model = refining.model(self.fold, None if changed else self.sweep)
+            done = self._refined(self.sweep if same else None, same_rows=same_rows)
         for entry in self.record.sources:
             entry.in_progress = False
-        snapshot = Snapshot(self.record.but(complete=True), model, self.fold.total)
-        if self.mending or self.before is None or snapshot.record.model_dump() != self.before.model_dump():
-            self.checkpoints.finish(snapshot)
-        return Outcome(snapshot, model.rows - rows_before, model is not self.stored_model)
+        done = replace(done, record=done.record.but(complete=True))
+        if self.mending or self.before is None or done.record.model_dump() != self.before.model_dump():
+            self.checkpoints.finish(done)
+        return Outcome(done, done.model.rows - rows_before, done.model is not self.stored_model)
+
+    def _is_rough(self, model: Model) -> bool:
+        settings = self.record.settings
+        return settings.most_passes("svd") > 1 and (model.error_bound or 0) > settings.tolerance
+
+    def _refined(self, sweep: Sweep | None, *, same_rows: bool) -> Snapshot:
+        record = self.record if same_rows else self.record.but(passes=1)
+        first = Snapshot(record, publish(record, self.fold.total, self.anchor), self.fold.total, self.anchor, sweep)
+        sweeper = Sweeper(self.origins, self.checkpoints, self.reporter)
+        try:
+            return Refiner(first, sweeper, self.budget, self.plan, self.fold.intake).finish()
+        except SettingsError:
+            if self.record.streamed and self.checkpoints.unsaved:  # the rows cannot be had again; another -k can
+                self.checkpoints.save(lambda: first)
+            raise
 
     def _read_new(self) -> None:
         unchanged = {e.id: e.stamp for e in self.before.sources if not e.in_progress} if self.before else {}
-        todo = [(s, e) for s, e in self.sources if s.stamp is None or unchanged.get(e.id) != s.stamp]
+        todo = [(s, e) for s, e in self.named if s.stamp is None or unchanged.get(e.id) != s.stamp]
         sources = [source for source, _ in todo]
-        if self.record.streamed == 0 or self.before is None:
-            single = methods.may_use_single(self.record.settings, sources, self.plan)
-            self.fold.intake = replace(self.fold.intake, single=single)
         try:
             with Progress(self.reporter, "Fitting", sources) as progress:
-                self._read(todo, progress)
+                for group in self._groups(todo):
+                    self._read(group, progress)
         except Exception as error:
             # Rows from a stream cannot be had again, so a long run keeps them. A short one leaves no trace.
             streaming = self.checkpoints.written and not all(source.rereadable for source in sources)
-            if streaming or self.checkpoints.stop.is_set() or isinstance(error, MemoryLimitError):
+            if streaming or self.checkpoints.stop.is_set() or isinstance(error, MemoryLimitError | ClusterError):
                 self.checkpoints.save(self._checkpoint)
             if self.checkpoints.stop.is_set():  # Ctrl-C also cuts off whatever writes into the pipe
                 raise signals.Stopped from None
             if streaming:
-                self.reporter.say(f"The {counted(self.rows, 'row')} before the error are kept, as an unfinished fit.")
+                self.reporter.say(
+                    f"A checkpoint keeps the {counted(self.rows, 'row')} before the error. update goes on from it."
+                )
             raise
 
-    def _read(self, todo: Sequence[tuple[Source, Entry]], progress: Progress) -> None:
-        stretches = [Stretch(source, entry.cursor) for source, entry in todo]
-        with closing(self.fold.run(stretches, self.plan)) as steps:
-            for receipts in steps:
-                for receipt in receipts:
-                    self._enter(todo[receipt.stretch][1], receipt)
-                    progress.advance(todo[receipt.stretch][0], receipt.rows, receipt.done)
-                self.checkpoints.offer(self._checkpoint)
+    def _groups(self, todo: Named) -> Iterator[Named]:
+        """Sources to read in one go. Where rows have ages, an unfinished line is settled before the next source."""
+        if self.record.settings.half_life is None:
+            yield todo
+            return
+        unread = {entry.id for _, entry in todo}
+        group: list[tuple[Source, Entry]] = []
         for source, entry in todo:
-            entry.tail = _tail(source)
+            group.append((source, entry))
+            if source.ends_open or entry is todo[-1][1]:
+                for other in self.record.sources:
+                    if other.id not in unread:
+                        self.fold.total = settle_tail(self.record, other, self.fold.total)
+                self.rows = self.record.rows
+                yield group
+                unread, group = unread - {each.id for _, each in group}, []
+
+    def _read(self, todo: Named, progress: Progress) -> None:
+        try:
+            self._fold_in(todo, progress)
+        except UnplannedGapError:
+            # A stream was planned with gaps if that fits, so for a stream this ends in the refusal.
+            choice = methods.choose(replace(self.job, stored=self.record, gaps=True))
+            self.plan = choice.plan
+            self.fold.intake = replace(choice.intake, weighted=self.fold.intake.weighted)
+            self._fold_in(todo, progress)
+        for source, entry in todo:
+            entry.tail = self._tail(source, entry.cursor)
             for remark in source.remarks:
                 self.reporter.warn(remark)
             if not entry.held and any(other.held for other in self.record.sources):
                 self.reporter.say(f"{source.name} has no rows.")
 
-    def _enter(self, entry: Entry, receipt: Receipt) -> None:
-        if entry.rereadable or not self.fold.intake.checksums:
+    def _fold_in(self, todo: Named, progress: Progress) -> None:
+        stretches = [Stretch(source, entry.cursor) for source, entry in todo]
+        with closing(self.fold.run(stretches, self.plan)) as steps:
+            for receipts in steps:
+                for receipt in receipts:
+                    self._enter(*todo[receipt.stretch], receipt)
+                    progress.advance(todo[receipt.stretch][0], receipt.rows, receipt.done)
+                self.checkpoints.offer(self._checkpoint)
+
+    def _enter(self, source: Source, entry: Entry, receipt: Receipt) -> None:
+        if source.rereadable:
             mark = Mark(receipt.start, receipt.stop, receipt.checksum, receipt.rows, receipt.gaps, self.rows)
             entry.marks.append(mark)
         entry.rows += receipt.rows
+        entry.gaps += receipt.gaps
         entry.tail = None  # the piece began with that line
         self.rows += receipt.rows
         self.checkpoints.unsaved = True
 
-    def _holds_other_rows(self) -> bool:
-        def extent(record: Record | None) -> list[tuple[str, int, int]]:
-            entries = [entry for entry in record.sources if entry.held] if record else []
-            return [(entry.id, entry.rows, entry.tail.mark.checksum if entry.tail else 0) for entry in entries]
-
-        return extent(self.before) != extent(self.record)
+    def _tail(self, source: Source, cursor: int) -> Tail | None:
+        piece = source.tail(cursor)
+        if piece is None:
+            return None
+        digest = xxh3_64()
+        (block,) = piece.read(digest)
+        with naming(source.name):
+            self.fold.intake.split(block.values)
+        return Tail(mark=Mark(piece.start, piece.stop, digest.intdigest(), 1, 0, 0), values=block.values[0].tolist())
 
     def _checkpoint(self) -> Snapshot | None:
         summary = self.fold.total
         if not summary.moments.spread.weight.any():
             return None
-        return Snapshot(self.record, publish(self.record, summary, self.anchor), summary, self.anchor)
+        record = self.record.but(passes=1, stopped=None)
+        return Snapshot(record, publish(record, summary, self.anchor), summary, self.anchor)
 
 
-def _opening_record(start: Start, choice: methods.Choice) -> Record:
-    """The record that the run fills in. Its entries are the run's own copies."""
-    for entry in start.entries:
-        entry.in_progress = True
-    if start.record is None:
-        return start.new_record(choice.method)
-    entries = {entry.id: entry.copied() for entry in start.record.sources if entry.held}
-    entries |= {entry.id: entry for entry in start.entries}
-    return start.record.but(settings=start.fitting, complete=False, sources=tuple(entries.values()))
-
-
-def _tail(source: Source) -> Tail | None:
-    piece = source.tail()
-    if piece is None:
-        return None
-    digest = xxh3_64()
-    (block,) = piece.read(digest)
-    return Tail(mark=Mark(piece.start, piece.stop, digest.intdigest(), 1, 0, 0), values=block.values[0].tolist())
+def _extent(record: Record | None) -> list[tuple[str, int, int]]:
+    entries = [entry for entry in record.sources if entry.held] if record else []
+    return [(entry.id, entry.rows, entry.tail.mark.checksum if entry.tail else 0) for entry in entries]

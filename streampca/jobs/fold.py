@@ -2,72 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Generic
 
-import numpy as np
-from xxhash import xxh3_64
-
-from streampca.blocks import Block
-from streampca.errors import MemoryLimitError
+from streampca.jobs.intake import Intake, T
 from streampca.jobs.plan import Plan
 from streampca.jobs.pool import ordered_map
-from streampca.sources.base import Piece, Source
-from streampca.updaters.moments import Batch
-from streampca.updaters.summary import Total
-
-T = TypeVar("T", bound=Total)
-
-
-@dataclass(frozen=True)
-class Stretch:
-    source: Source
-    start: int
-    stop: int | None = None
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """A piece that has been added."""
-
-    stretch: int  # its index among those of the pass
-    start: int
-    stop: int
-    checksum: int
-    rows: int
-    gaps: int
-    done: float
-
-
-@dataclass(frozen=True)
-class Intake:
-    """How blocks enter a total."""
-
-    single: bool = False
-    checksums: bool = False
-    gap_refusal: str | None = None
-
-    def add(self, total: T, block: Block) -> T:
-        if self.gap_refusal and not np.isfinite(block.values).all():
-            raise MemoryLimitError(self.gap_refusal)
-        return total.update(Batch(block.values, single=self.single))
-
-    def join(self, earlier: T, later: T, later_rows: int) -> T:
-        return earlier.merge(later)
-
-    def add_piece(self, total: T, stretch: int, piece: Piece) -> tuple[T, Receipt]:
-        digest = xxh3_64() if self.checksums else None
-        rows, gaps = 0, -_gaps(total)
-        for block in piece.read(digest):
-            total, rows = self.add(total, block), rows + len(block)
-        checksum = digest.intdigest() if digest else 0
-        return total, Receipt(stretch, piece.start, piece.stop, checksum, rows, gaps + _gaps(total), piece.done)
-
-
-def _gaps(total: Total) -> int:
-    moments = getattr(total, "moments", None)
-    return int(moments.missing.sum()) if moments else 0
+from streampca.jobs.tasks import Receipt, Stretch, add_piece
+from streampca.sources.base import Piece
 
 
 @dataclass
@@ -77,16 +21,24 @@ class Fold(Generic[T]):
     total: T
     blank: T
     intake: Intake
+    checksums: bool = False
+    stop: Event = field(default_factory=Event)
 
-    def run(self, stretches: Iterable[Stretch], plan: Plan) -> Generator[list[Receipt], None, None]:
-        """Yields after each step, and with no receipt while the input is idle."""
+    def run(self, stretches: Sequence[Stretch], plan: Plan) -> Generator[list[Receipt], None, None]:
+        """Yields after each step, and with no receipt while it waits."""
+        return self._on_threads(stretches, plan) if plan.client is None else self._on_cluster(stretches, plan)
+
+    def _on_threads(self, stretches: Sequence[Stretch], plan: Plan) -> Generator[list[Receipt], None, None]:
         alone = plan.workers == 1
 
         def work(item: tuple[int, Piece]) -> tuple[T, Receipt]:
-            return self.intake.add_piece(self.total if alone else self.blank, *item)
+            index, piece = item
+            total = self.total if alone else self.blank
+            return add_piece(total, self.intake, stretches[index].source, index, piece, checksums=self.checksums)
 
         items = (
-            None if piece is None else (index, piece)
+            # Ctrl-C also stops whatever writes into a pipe, perhaps in the middle of a number.
+            None if piece is None or (piece.cut_off and self.stop.is_set()) else (index, piece)
             for index, stretch in enumerate(stretches)
             for piece in stretch.source.pieces(stretch.start, plan.sizes, stretch.stop)
         )
@@ -97,3 +49,11 @@ class Fold(Generic[T]):
                 self.total = result[0] if alone else self.intake.join(self.total, result[0], result[1].rows)
                 del result  # it may be as large as the total
             yield receipts
+
+    def _on_cluster(self, stretches: Sequence[Stretch], plan: Plan) -> Generator[list[Receipt], None, None]:
+        from streampca.jobs.cluster import rounds
+
+        for result in rounds(stretches, self.blank, self.intake, plan, checksums=self.checksums):
+            if result is not None:
+                self.total = self.intake.join(self.total, result[0], sum(receipt.rows for receipt in result[1]))
+            yield [] if result is None else result[1]

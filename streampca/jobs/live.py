@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Block
+from streampca.blocks import dense
 from streampca.errors import ConflictError
 from streampca.jobs import methods
-from streampca.jobs.fold import Intake
+from streampca.jobs.intake import Intake
 from streampca.jobs.plan import Budget
-from streampca.jobs.publish import anchor_of, broken_promise, publish, with_tails
+from streampca.jobs.publish import anchor_of, caveat, check_complete, publish, settle_tail, with_tails
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
 from streampca.jobs.resume import afresh, columns_of
 from streampca.model import Model
-from streampca.settings import Fitting, differences
+from streampca.settings import Fitting, check_combination, differences
 from streampca.sources.base import Sizes, Source
 from streampca.store.ledger import Entry
 from streampca.store.snapshot import Record, Snapshot
@@ -31,6 +32,7 @@ class Live:
         self._summary, self._solved = summary, solved
         self._anchor = None if solved is None else anchor_of(solved)
         self._entry: Entry | None = None
+        self._intake, self._warned = Intake.of(record.settings), False
         # Small batches gather here, since an update costs d² however few rows it has.
         self._waiting, self._count = np.empty((0, len(record.columns))), 0
 
@@ -40,10 +42,11 @@ class Live:
 
     @classmethod
     def begin(cls, request: Request) -> Live:
+        check_combination(request.fitting, *request.features)
         start = afresh(request, stored=False)
-        budget = Budget(request.running)
-        choice = methods.choose(request.fitting, len(start.columns.names), request.sources, budget)
-        return cls(start.new_record(choice.method).but(sources=()), choice.blank)
+        job = methods.Job(request.fitting, len(start.columns.names), request.sources, Budget(request.running))
+        choice = methods.choose(job)
+        return cls(start.opening_record().but(method=choice.method, rank=choice.rank, sources=()), choice.blank)
 
     @property
     def rows(self) -> int:
@@ -61,25 +64,40 @@ class Live:
 
     def add(self, sources: Sequence[Source]) -> None:
         """Take the rows of bound sources as new ones: all of them, or none if any is bad."""
-        height = methods.batch_rows(len(self.record.columns))
-        if len(self._waiting) < height:
-            self._waiting = np.empty((height, len(self.record.columns)))
+        intake = replace(Intake.of(self.record.settings), weighted=sources[0].weighted)
+        if intake != self._intake:
+            self._flush()
+            self._intake = intake
+        shape = (
+            methods.batch_rows(self.record.method, len(self.record.columns), self.record.rank),
+            len(self.record.columns) + intake.weighted,
+        )
+        if self._waiting.shape != shape:
+            self._waiting = np.empty(shape)
+        if self._entry is None:
+            self._open_entry()
+        assert self._entry is not None
         summary, count, rows = self._summary, self._count, 0
-        for block in (block for source in sources for block in source.blocks(Sizes(height))):
-            if count + len(block) > height:
-                summary, count = Intake().add(summary, Block(self._waiting[:count])), 0
+        for block in (block for source in sources for block in source.blocks(Sizes(shape[0]))):
+            intake.split(block.values)
+            if count + len(block) > shape[0]:
+                summary, count = intake.add(summary, self._waiting[:count]), 0
                 # Rows of earlier calls must not be lost with this one, and their place is about to be reused.
                 if rows:
                     self._flush()
                 else:
                     self._summary, self._count = summary, 0
-            self._waiting[count : count + len(block)] = block.values
+            self._waiting[count : count + len(block)] = dense(block.values)
             count, rows = count + len(block), rows + len(block)
-        if self._entry is None:
-            self._entry = Entry(name="partial_fit")
-            self.record = self.record.but(complete=True, sources=(*self.record.sources, self._entry))
         self._summary, self._count, self._solved = summary, count, None
         self._entry.rows += rows
+
+    def _open_entry(self) -> None:
+        entries = [entry.copied() for entry in self.record.sources]
+        self._entry = Entry(name="partial_fit")
+        self.record = self.record.but(complete=True, passes=1, stopped=None, sources=(*entries, self._entry))
+        for entry in entries if self.record.settings.half_life else ():
+            self._summary = settle_tail(self.record, entry, self._summary)
 
     @property
     def model(self) -> Model:
@@ -97,15 +115,18 @@ class Live:
     def _solve(self) -> Snapshot:
         if self._solved is None:
             self._flush()
-            model = publish(self.record, self._summary, self._anchor)
-            if warning := broken_promise(self._summary, model):
+            record = self.record.but(passes=1, stopped=None)
+            solved = Snapshot(record, publish(record, self._summary, self._anchor), self._summary)
+            check_complete(solved)
+            if (warning := caveat(solved)) and not self._warned:
                 Reporter().warn(warning)
-            self._solved, self._anchor = Snapshot(self.record, model, self._summary), model.components
+                self._warned = True
+            self._solved, self._anchor = solved, solved.model.components
         return self._solved
 
     def _flush(self) -> None:
         if self._count:
-            self._summary = Intake().add(self._summary, Block(self._waiting[: self._count]))
+            self._summary = self._intake.add(self._summary, self._waiting[: self._count])
             self._count = 0
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -16,25 +17,34 @@ from streampca.sources.columns import Columns
 from streampca.sources.discover import open_source
 from streampca.store.ledger import Entry, Mark
 
-_OPENING_ROWS = 16
+# Looking at sources comes before the plan, so it takes small steps.
+_LOOKING = Sizes(block_rows=64, piece_blocks=1 << 10, spare=32 << 20)
+_RUN = 16
 _CHECKED_PIECES = 2  # before the cursor of a source that has grown: the last one alone may be a single line
 
 
-def describe(source: Source, sizes: Sizes, *, recognisable: bool = True) -> Entry:
+def describe(source: Source, *, recognisable: bool = True) -> Entry:
     """A new entry for a source, with nothing read yet."""
     entry = Entry(name=source.name, location=source.location, stamp=source.stamp, size=source.size)
     if not (source.rereadable and recognisable):
         return entry
-    rows = source.opening(_OPENING_ROWS, sizes).astype(np.float64)
-    digests = [xxh3_64_hexdigest(row.tobytes()) for row in rows]
-    entry.rereadable, entry.first_row = True, next(iter(digests), None)
-    # Unrelated logs can open with the same idle rows, so only varied rows tell a source from all others.
-    if len(digests) == _OPENING_ROWS and len(set(digests)) > _OPENING_ROWS // 2:
-        entry.opening = xxh3_64_hexdigest("".join(digests).encode())
+    entry.rereadable = True
+    entry.first_row, entry.opening = source.ask(_fingerprints)
     return entry
 
 
-def match(sources: Sequence[Source], entries: Sequence[Entry], sizes: Sizes) -> list[Entry]:
+def _fingerprints(source: Source) -> tuple[str | None, tuple[str, ...]]:
+    """A digest of the first row, and of each of the first few runs of varied rows."""
+    count = min(max((1 << 14) // len(source.selection.values), 2 * _RUN), 1024)
+    rows = source.in_file_order(source.opening(count, _LOOKING))
+    digests = [digest for digest, _ in groupby(xxh3_64_hexdigest(row.astype(np.float64).tobytes()) for row in rows)]
+    runs = (digests[start : start + _RUN] for start in range(min(len(digests) - _RUN + 1, _RUN)))
+    # Unrelated logs can open with the same idle rows, so only varied rows tell a source from all others.
+    opening = tuple(xxh3_64_hexdigest("".join(run).encode()) for run in runs if len(set(run)) > _RUN * 3 // 4)
+    return next(iter(digests), None), opening
+
+
+def match(sources: Sequence[Source], entries: Sequence[Entry]) -> list[Entry]:
     """An entry for each source: the one that the model has for it, brought up to date, or a new one."""
     free = {entry.id: entry for entry in entries if entry.rereadable}
     by_place, by_row = defaultdict(list), defaultdict(list)
@@ -48,14 +58,14 @@ def match(sources: Sequence[Source], entries: Sequence[Entry], sizes: Sizes) -> 
             if entry.stamp == source.stamp and entry.id in free:
                 found[index] = free.pop(entry.id).copied()
                 break
-    fresh = {index: describe(source, sizes) for index, source in enumerate(sources) if index not in found}
+    fresh = {index: describe(source) for index, source in enumerate(sources) if index not in found}
     # Sources that stayed in place choose first, so that one file does not claim the entry of its twin.
     for in_place in (True, False):
         for index, new in fresh.items():
             if index in found or not new.rereadable:
                 continue
             for entry in by_place[new.location] if in_place else by_row[new.first_row]:
-                if entry.id in free and _continues(sources[index], new, entry, sizes, in_place=in_place):
+                if entry.id in free and _continues(sources[index], new, entry, in_place=in_place):
                     progress = {
                         "id": entry.id,
                         "rows": entry.rows,
@@ -65,39 +75,43 @@ def match(sources: Sequence[Source], entries: Sequence[Entry], sizes: Sizes) -> 
                     found[index] = new.model_copy(update=progress)
                     del free[entry.id]
                     break
+    unclaimed = {run: entry for entry in free.values() if entry.rows for run in entry.opening}
     for index, new in fresh.items():
         if index not in found and new.first_row:
-            _refuse_changed(new, [entry for entry in by_row[new.first_row] if entry.id in free and entry.rows])
+            alike = [entry for entry in by_row[new.first_row] if entry.id in free and entry.rows]
+            _refuse_changed(new, alike + [unclaimed[run] for run in new.opening if run in unclaimed])
     return [found.get(index) or fresh[index] for index in range(len(sources))]
 
 
-def reopen(entry: Entry, reading: Reading, columns: Columns, sizes: Sizes) -> Source | None:
+def reopen(entry: Entry, reading: Reading, columns: Columns, client: Any) -> Source | None:
     """The source of an entry, if it is still where it was and still holds what was read."""
-    if not (entry.rereadable and entry.location and os.path.exists(entry.location)):
+    if not (entry.rereadable and entry.location):
         return None
     try:
         source = open_source(entry.location)
         source.bind(reading, columns)
-        return source if match([source], [entry], sizes)[0].id == entry.id else None
+        if client is not None:
+            from streampca.jobs.cluster import adopt
+
+            adopt(client, [source])
+        return source if match([source], [entry])[0].id == entry.id else None
     except InputError:
         return None
 
 
-def _continues(source: Source, new: Entry, entry: Entry, sizes: Sizes, *, in_place: bool) -> bool:
+def _continues(source: Source, new: Entry, entry: Entry, *, in_place: bool) -> bool:
     """Whether a source begins with all that was read under an entry."""
     if not entry.marks:  # at most an unfinished line was read
-        return (in_place and entry.location is not None) or (
-            entry.tail is not None and _has(source, [entry.tail.mark], sizes)
-        )
+        return (in_place and entry.location is not None) or (entry.tail is not None and _has(source, [entry.tail.mark]))
     if new.first_row != entry.first_row:
         return False
     if new.size > entry.size and source.stamp and len(entry.marks) > 1 + _CHECKED_PIECES:
-        return _has(source, entry.marks[:1], sizes) and _has(source, entry.marks[-_CHECKED_PIECES:], sizes)
-    return _has(source, entry.marks, sizes)
+        return _has(source, entry.marks[:1]) and _has(source, entry.marks[-_CHECKED_PIECES:])
+    return _has(source, entry.marks)
 
 
-def _has(source: Source, marks: Sequence[Mark], sizes: Sizes) -> bool:
-    return source.holds([(mark.start, mark.stop, mark.checksum) for mark in marks], sizes)
+def _has(source: Source, marks: Sequence[Mark]) -> bool:
+    return source.holds([(mark.start, mark.stop, mark.checksum) for mark in marks], _LOOKING)
 
 
 def _refuse_changed(new: Entry, alike: Sequence[Entry]) -> None:
@@ -108,7 +122,7 @@ def _refuse_changed(new: Entry, alike: Sequence[Entry]) -> None:
                 f"{new.name} {how} since the model read it, and rows cannot be taken back out. "
                 "Fit again with --overwrite."
             )
-        if new.opening and new.opening == entry.opening:
+        if set(new.opening) & set(entry.opening):
             raise ConflictError(
                 f"{new.name} starts with the same rows as {entry.name}, which the model holds, but then differs: "
                 "it has changed. Rows cannot be taken back out, so fit again with --overwrite."

@@ -7,10 +7,10 @@ from itertools import chain
 from uuid import uuid4
 
 from streampca.errors import ConflictError, listed
-from streampca.jobs.fold import Intake
-from streampca.jobs.publish import broken_promise, publish
+from streampca.jobs.intake import Intake
+from streampca.jobs.publish import caveat, check_complete, publish, settle_tail
 from streampca.jobs.reporter import Reporter
-from streampca.settings import Fitting, differences
+from streampca.settings import Fitting, check_combination, differences
 from streampca.store.generations import Store
 from streampca.store.ledger import Entry
 from streampca.store.snapshot import Record, Snapshot
@@ -21,8 +21,14 @@ def merge(models: Iterable[tuple[str, Snapshot]], asked: Fitting, reporter: Repo
     remaining = iter(models)
     first_name, first = next(remaining)
     record = first.record.but(
-        lineage=uuid4().hex, settings=asked.over(first.record.settings), complete=True, sources=()
+        lineage=uuid4().hex,
+        settings=asked.over(first.record.settings),
+        complete=True,
+        passes=1,
+        stopped=None,
+        sources=(),
     )
+    check_combination(first.record.resolved, "merge")
     summary, owners = first.summary.blank(), dict[str, tuple[int, str]]()
     for index, (name, snapshot) in enumerate(chain([(first_name, first)], remaining)):
         order = _column_order(record, first_name, snapshot.record, name)
@@ -36,12 +42,15 @@ def merge(models: Iterable[tuple[str, Snapshot]], asked: Fitting, reporter: Repo
                         "which a merge would count twice. Use update to add only what one of them lacks."
                     )
         added = snapshot.summary if order is None else snapshot.summary.reordered(order)
-        summary = Intake().join(summary, added, snapshot.record.rows)
-        record = record.but(sources=(*record.sources, *entries))
-    model = publish(record, summary, None)
-    if warning := broken_promise(summary, model):
+        summary = Intake.of(record.settings).join(summary, added, snapshot.record.rows)
+        record = record.but(sources=(*record.sources, *entries), rank=getattr(summary, "rank", None))
+        for entry in entries if record.settings.half_life else ():
+            summary = settle_tail(record, entry, summary)
+    merged = Snapshot(record, publish(record, summary, None), summary)
+    check_complete(merged)
+    if warning := caveat(merged):
         reporter.warn(warning)
-    return Snapshot(record, model, summary)
+    return merged
 
 
 def save(store: Store, make: Callable[[], Snapshot], *, overwrite: bool) -> Snapshot:
@@ -76,5 +85,5 @@ def _moved(entry: Entry, rows_before: int, order: list[int] | None) -> Entry:
     marks = [mark._replace(first_row=mark.first_row + rows_before) for mark in entry.marks]
     tail = entry.tail
     if tail is not None and order is not None:
-        tail = tail.model_copy(update={"values": tail.row[order].tolist()})
+        tail = tail.model_copy(update={"values": [*tail.row[order], *tail.row[len(order) :]]})
     return entry.model_copy(update={"marks": marks, "tail": tail, "in_progress": False})

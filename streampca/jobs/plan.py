@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from dask.system import cpu_count
 
@@ -17,7 +18,6 @@ from streampca.sources.base import Sizes, Source
 _SLACK = 16 << 20
 _WORKER_SLACK = 8 << 20
 _MOST_SPARE = 256 << 20
-_PIECE_BYTES = 64 << 20
 _FEWEST_ROWS = 8
 
 
@@ -30,6 +30,7 @@ class Needs:
     per_worker: int
     per_row: int
     block_rows: int  # the fastest block height
+    piece_bytes: int = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,14 @@ class Plan:
     workers: int
     cores: int  # which BLAS fills where there are fewer workers
     sizes: Sizes
+    client: Any = None  # of a dask cluster, on each of whose workers the rest then holds
 
 
 @dataclass(frozen=True)
 class Budget:
     running: Running
     used: int = 0  # by the process before the job, where --memory covers the whole process
+    client: Any = None
 
     @property
     def cores(self) -> int:
@@ -50,7 +53,7 @@ class Budget:
 
     def plan(self, needs: Needs, sources: Sequence[Source], most_workers: int | None = None) -> Plan | None:
         """The fastest plan that fits, if any does."""
-        room = self.running.memory - self.used - _SLACK
+        room = self.running.memory - self.used - _SLACK - max((source.resident for source in sources), default=0)
         row_cost = max((source.row_cost for source in sources), default=0)
         least_spare = max((source.least_spare for source in sources), default=0)
         cores = self.cores
@@ -61,19 +64,27 @@ class Budget:
             left = room - _cost(needs, workers, rows, row_cost)
             if left >= readers * least_spare:
                 spare = max(min(left // (2 * readers), _MOST_SPARE), least_spare)
-                blocks = _piece_blocks(sources, workers, rows, row_cost)
-                return Plan(workers, cores, Sizes(rows, blocks, spare))
+                blocks = _piece_blocks(sources, workers, rows, needs.piece_bytes // max(row_cost, 1))
+                return Plan(workers, cores, Sizes(rows, blocks, spare), self.client)
         return None
+
+    def require(self, needs: Needs, sources: Sequence[Source], what: str, most_workers: int | None = None) -> Plan:
+        plan = self.plan(needs, sources, most_workers)
+        if plan is None:
+            raise self.refusal(needs, sources, what)
+        return plan
 
     def refusal(self, needs: Needs, sources: Sequence[Source], what: str) -> MemoryLimitError:
         row_cost = max((source.row_cost for source in sources), default=0)
-        decoding = max((source.least_spare for source in sources), default=0)
+        decoding = max((source.least_spare + source.resident for source in sources), default=0)
         least = self.used + _SLACK + _cost(needs, 1, min(_FEWEST_ROWS, needs.block_rows), row_cost) + decoding
         cause = f" Decoding one chunk of the input takes {megabytes(decoding)}." if decoding > least / 2 else ""
-        return MemoryLimitError(
+        error = MemoryLimitError(
             f"{what} needs at least {megabytes(least * 1.03)} of memory, and --memory is "
             f"{megabytes(self.running.memory)}.{cause} Raise --memory."
         )
+        error.needed = least
+        return error
 
 
 @cache
@@ -104,7 +115,7 @@ def _cost(needs: Needs, workers: int, rows: int, row_cost: int) -> int:
     return needs.shared + workers * (needs.per_worker + each) + rows * row_cost
 
 
-def _piece_blocks(sources: Sequence[Source], workers: int, rows: int, row_cost: int) -> int:
+def _piece_blocks(sources: Sequence[Source], workers: int, rows: int, most_rows: int) -> int:
     """Long pieces make few merges; short ones keep every worker busy to the end."""
     total = sum(source.rows or 0 for source in sources)
-    return max(min(_PIECE_BYTES // max(rows * row_cost, 1), total // (16 * workers * rows)), 1)
+    return max(min(most_rows // rows, -(-total // (6 * workers * rows))), 1)

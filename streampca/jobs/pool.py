@@ -23,7 +23,11 @@ def _controller() -> Any:
 
 
 def blas_threads(count: int) -> AbstractContextManager[Any]:
-    limit: AbstractContextManager[Any] = _controller().limit(limits=count, user_api="blas")
+    """Hold BLAS to at most so many threads. A lower limit that the caller has set stays."""
+    blas = _controller().select(user_api="blas")
+    limit: AbstractContextManager[Any] = blas.limit(
+        limits=min([count, *(lib.num_threads for lib in blas.lib_controllers)])
+    )
     return limit
 
 

@@ -4,44 +4,67 @@ from __future__ import annotations
 
 import numpy as np
 
-from streampca.blocks import Block, Matrix
-from streampca.errors import InputError, listed
-from streampca.jobs.fold import Intake
+from streampca.blocks import Matrix
+from streampca.errors import InputError, SettingsError, counted, listed
+from streampca.jobs.intake import Intake, T
+from streampca.jobs.methods import check_capacity
 from streampca.model import Model
+from streampca.store.ledger import Entry
 from streampca.store.snapshot import Record, Snapshot
 from streampca.updaters.exact import Exact
 from streampca.updaters.summary import Summary, solve
 
 
-def tails(record: Record) -> list[Block]:
-    return [Block(entry.tail.row[None]) for entry in record.sources if entry.tail]
+def with_tails(record: Record, total: T) -> T:
+    rows = [entry.tail.row for entry in record.sources if entry.tail]
+    return Intake.of(record.settings).add(total, np.array(rows)) if rows else total
 
 
-def with_tails(record: Record, summary: Summary) -> Summary:
-    blocks = tails(record)
-    if not blocks:
+def settle_tail(record: Record, entry: Entry, summary: Summary) -> Summary:
+    """Make an unfinished last line final. Where rows have ages, it must take its place before later ones."""
+    if entry.tail is None:
         return summary
-    return Intake().add(summary, Block(np.vstack([block.values for block in blocks])))
+    summary = Intake.of(record.settings).add(summary, entry.tail.row[None])
+    entry.marks.append(entry.tail.mark._replace(first_row=record.rows))
+    entry.rows, entry.tail = entry.rows + 1, None
+    return summary
 
 
 def publish(record: Record, summary: Summary, anchor: Matrix | None) -> Model:
     """Solve a summary together with the rows that are not yet final."""
     whole = with_tails(record, summary)
-    check_range(record, whole)
+    _check_range(record, whole)
     return solve(whole, sum(entry.held for entry in record.sources), record.settings).aligned(anchor)
 
 
-def check_range(record: Record, summary: Summary) -> None:
+def _check_range(record: Record, summary: Summary) -> None:
     spread = summary.moments.spread
-    if not spread.weight.any():
-        raise InputError(f"{listed(entry.name for entry in record.sources)}: there is not one number to fit.")
+    names = listed(entry.name for entry in record.sources if entry.in_progress) or "The input"
     with np.errstate(over="ignore", invalid="ignore"):
         size = spread.squares + (0 if record.settings.center else spread.weight * summary.moments.mean**2)
         huge = ~np.isfinite(size * len(size))
     if huge.any():
+        columns = listed(np.array(record.columns)[huge].tolist())
+        raise InputError(f"{names}: the values of {columns} are too large for float64 once they are squared.")
+    if not spread.weight.any():
+        raise InputError(f"{names}: there is not one number to fit, or every row weight is zero.")
+
+
+def check_complete(snapshot: Snapshot) -> None:
+    """Refuse a model that is not what was asked for."""
+    record, model, moments = snapshot.record, snapshot.model, snapshot.summary.moments
+    if model.divisor <= 1e-9 and moments.spread.squares.any() and record.settings.half_life is None:
         raise InputError(
-            f"{listed(entry.name for entry in record.sources if entry.in_progress) or 'The input'}: the values of "
-            f"{listed(np.array(record.columns)[huge].tolist())} are too large for float64 once they are squared."
+            f"The row weights add up to {moments.weight:g}, which leaves no variance to estimate: "
+            "a weight says how many times a row counts. Scale them to add up to the number of rows."
+        )
+    if record.passes == 1 and not getattr(snapshot.summary, "lossless", False):
+        check_capacity(record.settings, record.method, record.rank, len(record.columns))
+    share, reached = record.settings.n_components, model.explained_variance_ratio.sum()
+    if isinstance(share, float) and model.total_variance and reached < share - 1e-9:
+        raise SettingsError(
+            f"The {counted(len(model.components), 'component')} that {record.method} keeps for a share hold "
+            f"{reached:.1%} of the variance, not {share:.1%}. Give -k a count, or a smaller share."
         )
 
 
@@ -50,11 +73,17 @@ def anchor_of(snapshot: Snapshot) -> Matrix | None:
     return snapshot.model.components if snapshot.record.complete else snapshot.anchor
 
 
-def broken_promise(summary: Summary, model: Model) -> str | None:
-    """A warning, where float32 products have left a model less exact than promised."""
-    if not isinstance(summary, Exact) or summary.keeps_promise(model):
-        return None
-    return (
-        "The smallest variances may be less exact than 1e-5, since some of the rows were summed in float32 "
-        "and cannot be read again; error_bound says by how much. Keep fewer components, or fit the sources anew."
-    )
+def caveat(snapshot: Snapshot) -> str | None:
+    """A warning, where a model is less exact than its method or --tolerance would lead one to expect."""
+    record, summary, bound = snapshot.record, snapshot.summary, snapshot.model.error_bound
+    if isinstance(summary, Exact) and not summary.keeps_promise(snapshot.model):
+        return (
+            "The smallest variances may be less exact than 1e-5, since some of the rows were summed in float32 "
+            "and cannot be read again; error_bound says by how much. Keep fewer components, or fit the sources anew."
+        )
+    error = "" if bound is None else f" The variances may be too small by up to {100 * bound:.2g}%."
+    if record.stopped == "passes":
+        return f"Refining stopped at --passes, after {counted(record.passes, 'pass')}, short of --tolerance.{error}"
+    if record.method == "svd" and record.passes == 1 and bound is not None and bound > record.settings.tolerance:
+        return f"svd made one pass, without refining.{error} That bound is rigorous, and often loose."
+    return None

@@ -1,88 +1,154 @@
-"""Further passes over what a summary holds, where one pass was not enough."""
+"""Improve on the first pass, where the input can be read again and one pass was not enough."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Literal
 
-from streampca.blocks import Matrix
-from streampca.jobs.checkpoints import Checkpoints
-from streampca.jobs.fold import Fold, Intake, Stretch
-from streampca.jobs.matching import reopen
-from streampca.jobs.plan import Plan
-from streampca.jobs.progress import Progress
-from streampca.jobs.publish import broken_promise, publish
-from streampca.jobs.reporter import Reporter
-from streampca.jobs.resume import columns_of
+import numpy as np
+
+from streampca.errors import counted
+from streampca.jobs import methods
+from streampca.jobs.intake import Intake
+from streampca.jobs.plan import Budget, Plan
+from streampca.jobs.publish import caveat, check_complete, publish, with_tails
+from streampca.jobs.sweeps import Sweeper
 from streampca.model import Model
 from streampca.sources.base import Source
-from streampca.store.ledger import Entry
-from streampca.store.snapshot import Record, Snapshot, Sweep
-from streampca.updaters.exact import Refit
-from streampca.updaters.summary import Summary
+from streampca.store.snapshot import Snapshot, Sweep
+from streampca.updaters import krylov
+from streampca.updaters.exact import Exact
+from streampca.updaters.hebbian import Hebbian
+from streampca.updaters.krylov import Lanczos
+from streampca.updaters.summary import Frame, Summary, frame_of, solve, wanted
+from streampca.updaters.svd import Filler, Sketch
 
 
 @dataclass
-class Refining:
-    record: Record
-    named: Sequence[tuple[Source, Entry]]
+class Refiner:
+    """Takes the unfinished snapshot of a first pass, which its checkpoints keep, to a finished one."""
+
+    first: Snapshot
+    sweeper: Sweeper
+    budget: Budget
     plan: Plan
-    checkpoints: Checkpoints
-    reporter: Reporter
-    anchor: Matrix | None
+    intake: Intake
 
-    def model(self, first: Fold[Summary], resumed: Sweep | None) -> Model:
-        """The best model that the input allows. This may replace the first pass's summary."""
-        model = publish(self.record, first.total, self.anchor)
-        warning = broken_promise(first.total, model)
-        if warning is None:
-            return model
-        if self._runs is None:
-            self.reporter.warn(warning)
-            return model
-        self.reporter.say("float32 products were too coarse for the smallest variances. Reading again in float64.")
-        checkpoint = Snapshot(self.record, model, first.total, self.anchor)
-        intake = Intake(gap_refusal=first.intake.gap_refusal)
-        first.total = self._sweep("Refitting", checkpoint, resumed or Sweep(Refit(), first.blank), first.blank, intake)
-        return publish(self.record, first.total, self.anchor)
+    def finish(self) -> Snapshot:
+        summary, record = self.first.summary, self.first.record
+        if isinstance(summary, Exact) and not summary.keeps_promise(self.first.model) and self._sources:
+            done = self._refitted()
+        elif isinstance(summary, Sketch) and not self._meets_tolerance(summary) and self._has_passes:
+            done = self._by_lanczos(summary)
+        elif isinstance(summary, Hebbian) and self._has_passes:
+            done = self._replayed(summary)
+        else:
+            done = self._result(summary, self.first.model, 1, None)
+        check_complete(done)
+        if warning := caveat(done):
+            self.sweeper.reporter.warn(warning)
+        elif done.record.stopped == "tolerance":
+            passes = counted(done.record.passes, "pass")
+            self.sweeper.reporter.say(f"Refining stopped at --tolerance {record.settings.tolerance:g}, after {passes}.")
+        return done
 
-    def _sweep(self, stage: str, checkpoint: Snapshot, start: Sweep, blank: Any, intake: Intake) -> Any:
-        """One pass over every row of the summary, in the order in which they came."""
-        assert self._runs is not None
-        runs = self._runs[start.run :]
-        runs[:1] = [replace(run, start=max(run.start, start.position)) for run in runs[:1]]
-        fold, place = Fold(start.total, blank, intake), (start.run, start.position)
-        sources = list({id(run.source): run.source for run in self._runs}.values())
-        with Progress(self.reporter, stage, sources) as progress, closing(fold.run(runs, self.plan)) as steps:
-            for receipts in steps:
-                for receipt in receipts:
-                    place = (start.run + receipt.stretch, receipt.stop)
-                    progress.advance(runs[receipt.stretch].source, receipt.rows, receipt.done)
-                    self.checkpoints.unsaved = True
-                sweep = Sweep(start.refiner, fold.total, *place)
-                self.checkpoints.offer(lambda sweep=sweep: replace(checkpoint, sweep=sweep))  # type: ignore[misc]
-        return fold.total
+    @property
+    def _sources(self) -> list[Source]:
+        return list((self.sweeper.origins.sources or {}).values())
 
-    @cached_property
-    def _runs(self) -> list[Stretch] | None:
-        """The stretches that make up the summary; None if any of them can no longer be read."""
-        sources = {entry.id: source for source, entry in self.named if source.rereadable}
-        marks = []
-        for entry in self.record.sources:
-            if entry.rows:
-                source = sources.get(entry.id) or reopen(
-                    entry, self.record.reading, columns_of(self.record), self.plan.sizes
-                )
-                if source is None:
-                    return None
-                marks += [(mark, source) for mark in entry.marks]
-        runs: list[Stretch] = []
-        for mark, source in sorted(marks, key=lambda pair: pair[0].first_row):
-            if runs and runs[-1].source is source and runs[-1].stop == mark.start:
-                runs[-1] = replace(runs[-1], stop=mark.stop)
-            else:
-                runs.append(Stretch(source, mark.start, mark.stop))
-        return runs
+    @property
+    def _most_passes(self) -> int:
+        return self.first.record.settings.most_passes(self.first.record.method)
+
+    @property
+    def _has_passes(self) -> bool:
+        return self._most_passes > 1 and bool(self._sources)
+
+    def _result(
+        self, summary: Summary, model: Model, passes: int, stopped: Literal["tolerance", "passes"] | None
+    ) -> Snapshot:
+        return Snapshot(self.first.record.but(passes=passes, stopped=stopped), model, summary)
+
+    def _refitted(self) -> Snapshot:
+        self.sweeper.reporter.say(
+            "float32 products were too coarse for the smallest variances. Reading again in float64."
+        )
+        blank, intake = self.first.summary.blank(), replace(self.intake, single=False, room_for_gaps=True)
+        start = self.first.sweep or Sweep(None, blank)
+        summary = self.sweeper.sweep("Refitting", self.first, start, blank, intake, self.plan)
+        return self._result(summary, publish(self.first.record, summary, self.first.anchor), 2, None)
+
+    def _replayed(self, summary: Hebbian) -> Snapshot:
+        start = self.first.sweep or Sweep(self.first.record.passes, replace(summary, counting=False))
+        while start.refiner < self._most_passes:
+            stage = f"Pass {start.refiner + 1}"
+            learnt = self.sweeper.sweep(stage, self.first, start, start.total, self.intake, self.plan)
+            start = Sweep(start.refiner + 1, learnt)
+        summary = replace(start.total, counting=True)
+        return self._result(summary, publish(self.first.record, summary, self.first.anchor), start.refiner, None)
+
+    def _meets_tolerance(self, sketch: Sketch) -> bool:
+        """By the one-pass bound. With gaps that is the bound for the table as it was filled in."""
+        model, settings = self.first.model, self.first.record.settings
+        values = model.explained_variance
+        resolved = values[values > 0]
+        lossless = sketch.lossless and not sketch.skimmed
+        return lossless or (
+            len(resolved) == len(values)
+            and sketch.slack(frame_of(sketch, settings)) <= settings.tolerance * values[-1] / 2
+        )
+
+    def _by_lanczos(self, summary: Sketch) -> Snapshot:
+        record, rows, settings = self.first.record, self.first.model.rows, self.first.record.settings
+        sketch = with_tails(record, summary)
+        frame, width = frame_of(sketch, settings), len(record.columns)
+        count = wanted(sketch, rows, settings)
+        if isinstance(settings.n_components, float) and not summary.skimmed:
+            count = len(self.first.model.components)  # the true variances are larger, so no more will be needed
+        rough = sketch.spectrum(frame, count + krylov.SPARE_PROBES + 1)
+        ceilings = np.append(rough.values, 0)[: count + krylov.SPARE_PROBES + 1] + sketch.slack(frame)
+        filler = Filler.of(sketch) if sketch.moments.missing.any() else None
+        sparse = any(source.sparse for source in self._sources)
+        mean_size = float(np.sum((sketch.moments.mean / frame.scale) ** 2)) if sparse else 0.0
+        single = filler is None and self._single_will_do(
+            frame, None if summary.skimmed else rough.values[:count], mean_size
+        )
+        sizing = self.budget, self._sources, width, summary.rank, count
+        plan, probes, most = methods.refining_plan(*sizing, single=single)
+        resumed = self.first.sweep
+        state = resumed.refiner if resumed else Lanczos.start(rough.vectors, probes, frame.active, single=single)
+        del rough
+        intake = replace(self.intake, single=False, sparse=True, room_for_gaps=True)
+        while True:
+            blank = state.products(sketch, frame, filler)
+            start = Sweep(state, blank) if resumed is None else resumed
+            products = self.sweeper.sweep(f"Pass {state.passes + 2}", self.first, start, blank, intake, plan)
+            state, resumed = state.advance(with_tails(record, products), frame, most), None
+            del blank, start, products
+            spectrum = state.spectrum(count, ceilings[:0] if filler else ceilings, mean_size)
+            model = solve(sketch, rows, settings, spectrum)
+            converged = spectrum.relative_error(len(model.components)) <= settings.tolerance
+            if converged or state.passes + 1 >= self._most_passes:
+                break
+            if state.single and state.passes > 1 and not self._single_will_do(frame, spectrum.values, mean_size):
+                plan = methods.refining_plan(*sizing, single=False)[0]
+                state = replace(Lanczos.start(spectrum.vectors, probes, frame.active, single=False), spent=state.passes)
+            elif len(state.probes) == 0:
+                break
+        if summary.skimmed:
+            summary = summary.given(state.factor(frame, summary.rank), frame)
+        return self._result(
+            summary, model.aligned(self.first.anchor), state.passes + 1, "tolerance" if converged else "passes"
+        )
+
+    def _single_will_do(self, frame: Frame, values: np.ndarray | None, mean_size: float) -> bool:
+        sizes = (frame.diagonal * frame.scale**2)[frame.active]
+        if (
+            not all(source.dtype == np.float32 for source in self._sources)
+            or not 1e-20 < sizes.min() <= sizes.max() < 1e20
+        ):
+            return False
+        if values is None:
+            return True
+        allowed = self.first.record.settings.tolerance / 2 * values
+        return bool(np.all(krylov.rounding(values, mean_size, single=True) <= allowed))

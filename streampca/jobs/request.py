@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
+from streampca.jobs.plan import Budget
 from streampca.settings import Fitting, Reading, Running
 from streampca.sources.base import Source
+from streampca.sources.rows import Weighted
 
 
 @dataclass(frozen=True)
@@ -17,3 +21,32 @@ class Request:
     running: Running
     adding: bool = False  # an update: the model may hold more than these sources, and lends its settings
     used_memory: int = 0  # what already counts against --memory
+    client: Any = None  # a dask client to use where no scheduler is named
+
+    @property
+    def leading(self) -> Source:
+        """The source that decides a new model's columns. One with no rows says nothing of what they hold."""
+        return next((source for source in self.sources if source.rows != 0), self.sources[0])
+
+    @property
+    def features(self) -> list[str]:
+        """What the settings must combine with."""
+        on_cluster = self.running.scheduler is not None or self.client is not None
+        return ["--scheduler"] * on_cluster + ["sample_weight"] * isinstance(self.sources[0], Weighted)
+
+    def budget(self) -> AbstractContextManager[Budget]:
+        return budget_for(self.running, self.sources, self.used_memory, self.client)
+
+
+@contextmanager
+def budget_for(running: Running, sources: Sequence[Source], used: int, client: Any = None) -> Iterator[Budget]:
+    """The means of a job. On a cluster --memory is for each worker, and its threads share that."""
+    if running.scheduler is None and client is None:
+        yield Budget(running, used)
+        return
+    from streampca.jobs import cluster
+
+    with nullcontext(client) if running.scheduler is None else cluster.connected(running.scheduler) as connection:
+        cluster.adopt(connection, sources)
+        threads = running.workers or max(cluster.threads(connection))
+        yield Budget(running.model_copy(update={"workers": threads}), used, connection)

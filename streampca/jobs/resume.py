@@ -10,15 +10,11 @@ from streampca.errors import ConflictError, DamagedStoreError, InputError, Store
 from streampca.jobs.matching import describe, match
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
-from streampca.settings import Fitting, Method, Reading, differences
-from streampca.sources.base import Sizes
+from streampca.settings import Fitting, Reading, differences
 from streampca.sources.columns import Columns
 from streampca.store.generations import Pointer, Root, Store
 from streampca.store.ledger import Entry
 from streampca.store.snapshot import Record
-
-# Looking at sources comes before the plan, so it takes small steps.
-_LOOKING = Sizes(block_rows=64, spare=32 << 20)
 
 
 @dataclass(frozen=True)
@@ -31,27 +27,34 @@ class Start:
     generation: str | None = None
     pointer: Pointer = "current"  # where checkpoints go
 
-    def new_record(self, method: Method) -> Record:
-        return Record(
-            settings=self.fitting,
-            reading=self.reading,
-            method=method,
-            columns=self.columns.names,
-            named=self.columns.named,
-            labels=self.columns.labels,
-            sources=tuple(self.entries),
-        )
+    def opening_record(self) -> Record:
+        """The record that the run fills in. Its entries are the run's own copies; a new one's method is not final."""
+        for entry in self.entries:
+            entry.in_progress = True
+        if self.record is None:
+            return Record(
+                settings=self.fitting,
+                reading=self.reading,
+                method="exact",
+                columns=self.columns.names,
+                named=self.columns.named,
+                labels=self.columns.labels,
+                sources=tuple(self.entries),
+            )
+        entries = {entry.id: entry.copied() for entry in self.record.sources if entry.held}
+        entries |= {entry.id: entry for entry in self.entries}
+        return self.record.but(settings=self.fitting, complete=False, sources=tuple(entries.values()))
 
 
 def columns_of(record: Record) -> Columns:
-    return Columns(record.columns, record.named, record.labels)
+    return Columns(record.columns, record.named, record.labels, record.settings.row_weights)
 
 
 def afresh(request: Request, *, stored: bool, pointer: Pointer = "current") -> Start:
-    columns = request.sources[0].new_columns(request.reading)
+    columns = request.leading.new_columns(request.reading, request.fitting.row_weights)
     for source in request.sources:
         source.bind(request.reading, columns)
-    entries = [describe(source, _LOOKING, recognisable=stored) for source in request.sources]
+    entries = [describe(source, recognisable=stored or source.location is not None) for source in request.sources]
     return Start(request.fitting, request.reading, columns, entries, pointer=pointer)
 
 
@@ -69,22 +72,31 @@ def resume(store: Store, request: Request, reporter: Reporter) -> Start:
             with suppress(InputError, DamagedStoreError):
                 return _from(store, root, name, request, "pending" if root.pending else "current")
         return afresh(request, stored=True, pointer="pending")
-    if root.pending and root.generations[root.pending].lineage == current.lineage:
+    pending = root.generations.get(root.pending or "")
+    related = pending is not None and pending.lineage == current.lineage
+    if root.pending and pending and pending.streamed > (current.streamed if related else 0):
+        return _from(store, root, root.pending, request, "pending")  # it has the only copy of some rows
+    if root.pending and related:
         try:
             return _from(store, root, root.pending, request, "pending")
         except (InputError, DamagedStoreError):
             reporter.say(f"The checkpoint of an unfinished update of {store.name} does not serve this run.")
-    # Rows that cannot be read again go straight into the model; others wait until the update is whole.
-    waits = current.complete and all(source.rereadable for source in request.sources)
     try:
-        return _from(store, root, root.current, request, "pending" if waits else "current")
+        return _from(store, root, root.current, request, "pending" if current.complete else "current")
     except DamagedStoreError as damage:
         return _fall_back(store, root, request, damage, reporter)
 
 
 def _from(store: Store, root: Root, name: str, request: Request, pointer: Pointer) -> Start:
     store.verify(name, root)
-    return _meet(store, store.record(name, root), name, request, pointer, partial=name == root.current)
+    return _meet(
+        store,
+        store.record(name, root),
+        name,
+        request,
+        pointer,
+        partial=name == root.current or root.generations[name].streamed > 0,
+    )
 
 
 def _meet(store: Store, record: Record, name: str, request: Request, pointer: Pointer, *, partial: bool) -> Start:
@@ -99,10 +111,10 @@ def _meet(store: Store, record: Record, name: str, request: Request, pointer: Po
         )
     columns = columns_of(record)
     if not request.adding and reading != record.reading:
-        _check_same_columns(store, request.sources[0].new_columns(reading), columns)
+        _check_same_columns(store, request.leading.new_columns(reading, fitting.row_weights), columns)
     for source in request.sources:
         source.bind(reading, columns)
-    entries = match(request.sources, record.sources, _LOOKING)
+    entries = match(request.sources, record.sources)
     named = {entry.id for entry in entries}
     absent = [entry for entry in record.sources if entry.id not in named and entry.held]
     if not request.adding:

@@ -89,6 +89,7 @@ def write_text(handle: IO[bytes], shape: Shape, blocks: Iterable[Block], separat
         handle.writelines([lead, text.getvalue()])
         handle.flush()
         lead = b""
+    handle.write(lead)
 
 
 def _as_text(column: Any) -> Any:

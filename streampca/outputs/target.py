@@ -27,6 +27,10 @@ _WRITERS: dict[str, Callable[[Path, Shape, Iterable[Block]], None]] = {
 }
 
 
+def is_format(ending: str) -> bool:
+    return ending.lower() in _WRITERS
+
+
 def keeps_labels(name: str) -> bool:
     return Path(name).suffix.lower() not in (".npy", ".zarr")
 
@@ -35,6 +39,8 @@ def check(name: str, inputs: Sequence[str]) -> None:
     """Refuse an output that has no known format, or that would destroy something."""
     if name == "-":
         return
+    if "://" in name:
+        raise SettingsError(f"An output must be on a local or shared disk, and {name} is not.")
     path = Path(name).expanduser()
     if path.suffix.lower() not in _WRITERS:
         raise SettingsError(f"The output {name} must end in one of {', '.join(_WRITERS)}, or be - for standard output.")

@@ -6,17 +6,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64
 
-from streampca.blocks import Block, Table
+from streampca.blocks import Block, Table, is_sparse
 from streampca.errors import InputError, StreamPCAError
 from streampca.settings import Reading
 from streampca.sources.columns import Columns, Header, Selection, choose, select
 
 Digest: TypeAlias = xxh3_64
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Sizes:
     block_rows: int
     piece_blocks: int = 1
     spare: int = 64 << 20  # bytes that each reader may spend on decoding
+    one_block: bool = False  # no piece may hold more, since the result of each block is kept
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Piece:
     stop: int
     done: float  # the share of the source that lies before `stop`
     read: Callable[[Digest | None], Iterator[Block]]
+    cut_off: bool = False  # the end of a pipe, with no line ending
 
 
 class Source(ABC):
@@ -51,7 +54,23 @@ class Source(ABC):
     rows: int | None = None  # an estimate, for text
     dtype: np.dtype[Any] = np.dtype(np.float64)
     least_spare = 0
+    resident = 0  # bytes that it holds while it is read, however many workers there are
+    reading_cost = 200  # of a value, in multiplications at BLAS's speed
+    sparse = False
+    entries = 0  # the stored values, where it is sparse
+    weighted = False  # its last value column holds the row weights
     labelled = False
+    host: Callable[..., Any] | None = None  # runs a call on a cluster
+
+    @property
+    def shareable(self) -> bool:
+        """Whether a cluster's workers can read it."""
+        return self.location is not None
+
+    @property
+    def ends_open(self) -> bool:
+        """Whether it may have a `tail`."""
+        return False
 
     @abstractmethod
     def pieces(self, start: int, sizes: Sizes, stop: int | None = None) -> Iterator[Piece | None]:
@@ -65,13 +84,29 @@ class Source(ABC):
         """Up to `count` rows from the start; none where looking would use them up."""
         return np.empty((0, len(self.selection.values)))
 
-    def tail(self) -> Piece | None:
+    def shares(self, start: int, stop: int | None, sizes: Sizes, blocks: int) -> Iterator[tuple[int, int | None]]:
+        """Ranges of about so many blocks, which workers can read apart without repeating any work."""
+        yield start, stop
+
+    def ship(self, client: Any, start: int) -> Any:
+        """What a worker needs to read the share that begins at `start`: this source, or a future of one."""
+        return self
+
+    def ask(self, question: Callable[..., T], *arguments: Any) -> T:
+        """Call a function of this source where its rows are, so that they need not pass through a client."""
+        answer: T = question(self, *arguments) if self.host is None else self.host(question, self, *arguments)
+        return answer
+
+    def tail(self, cursor: int) -> Piece | None:
         """A last row that may still be being written, and so lies beyond every piece."""
         return None
 
     def every_piece(self, sizes: Sizes) -> Iterator[Piece | None]:
-        yield from self.pieces(0, sizes)
-        yield self.tail()
+        cursor = 0
+        for piece in self.pieces(0, sizes):
+            cursor = cursor if piece is None else piece.stop
+            yield piece
+        yield self.tail(cursor)
 
     def blocks(self, sizes: Sizes) -> Iterator[Block]:
         """All the rows, read in turn."""
@@ -100,18 +135,21 @@ class Source(ABC):
         """The bytes held for each row of a block that is being read."""
         return 3 * self.dtype.itemsize * len(self.header.names)
 
-    def new_columns(self, reading: Reading) -> Columns:
+    def new_columns(self, reading: Reading, weights: str | None = None) -> Columns:
         with self.blamed():
-            return choose(self.header, reading)
+            return choose(self.header, reading, weights)
 
     def bind(self, reading: Reading, columns: Columns, *, labelled: bool = False) -> None:
         """Settle which columns are read. For an output (`labelled`), blocks carry the row labels too."""
         with self.blamed():
             self.selection = select(self.header, reading, columns, extras_are_labels=labelled)
-        self.labelled = labelled
+        self.labelled, self.weighted = labelled, columns.weights is not None and not labelled
 
     def holds(self, ranges: Sequence[tuple[int, int, int]], sizes: Sizes) -> bool:
         """Whether consecutive (start, stop, checksum) ranges still have those checksums."""
+        return self.ask(Source._holds, ranges, sizes)
+
+    def _holds(self, ranges: Sequence[tuple[int, int, int]], sizes: Sizes) -> bool:
         parts = self.content(ranges[0][0], ranges[-1][1], sizes)
         part: Table | None = np.empty(0)
         for start, stop, checksum in ranges:
@@ -127,24 +165,56 @@ class Source(ABC):
                 return False
         return True
 
+    def in_file_order(self, values: Any) -> Any:
+        """Digests take the columns as the source has them, so that they hold in a model with another order."""
+        order = self.selection.file_order
+        return values if order is None or values.shape[1] != len(order) else values[:, order]
+
+    def feed(self, digest: Digest | None, values: Any) -> None:
+        if digest is not None:
+            feed(digest, self.in_file_order(values))
+
     def blamed(self) -> Any:
         return blaming(self.name)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "host"}
 
-def feed(digest: Digest | None, values: Table) -> None:
-    if digest is not None and values.size:
-        digest.update(np.ascontiguousarray(values).data)
+
+def feed(digest: Digest | None, values: Any) -> None:
+    if digest is not None and values.shape[0]:
+        digest.update(np.ascontiguousarray(digestible(values)).data)
+
+
+def digestible(values: Any) -> Table:
+    """Dense rows as they are, and for each sparse row a number that depends on all its entries and their places."""
+    if not is_sparse(values):
+        return np.asarray(values)
+    bits = values.data.view(f"u{values.dtype.itemsize}").astype(np.uint64)
+    if values.dtype.itemsize == 8:
+        bits ^= bits >> np.uint64(32)
+    places = np.arange(1, values.shape[1] + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    odd = (places ^ places >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) | np.uint64(1)
+    return np.asarray(type(values)((bits, values.indices, values.indptr), shape=values.shape) @ odd)
 
 
 @contextmanager
-def blaming(name: str) -> Iterator[None]:
-    """Turn whatever a format's library raises on bad input into an error that names the source."""
+def naming(name: str) -> Iterator[None]:
+    """Put a source's name before any error about its content."""
     try:
         yield
     except InputError as error:
         if str(error).startswith(name):
             raise
         raise type(error)(f"{name}: {error}") from None
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turn whatever a format's library raises on bad input into an error that names the source."""
+    try:
+        with naming(name):
+            yield
     except (StreamPCAError, MemoryError):
         raise
     except Exception as error:  # decoders raise anything from KeyError to zlib.error on damaged bytes

@@ -21,6 +21,8 @@ _COPIES = 3  # of a chunk while it is read: stored, decoded, and in the result
 class ChunkedSource(RowSource):
     """An array that decodes a whole chunk to give any part of it."""
 
+    reading_cost = 1000
+
     def __init__(self, array: Any, name: str) -> None:
         self.name, self._array, self.dtype = name, array, array.dtype
         check_real(self.dtype)

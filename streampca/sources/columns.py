@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from streampca.errors import ConflictError, InputError, counted, listed
 from streampca.settings import Reading
@@ -39,6 +39,12 @@ class Selection:
     values: tuple[int, ...]
     labels: tuple[int, ...]
 
+    @cached_property
+    def file_order(self) -> list[int] | None:
+        """How to put the values back in the header's order; None if they are in it."""
+        order = sorted(range(len(self.values)), key=self.values.__getitem__)
+        return None if order == list(range(len(order))) else order
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -47,6 +53,7 @@ class Columns:
     names: tuple[str, ...]
     named: bool
     labels: tuple[str, ...] = ()
+    weights: str | None = None  # read as one more value, after the others
 
 
 def distinct(names: Iterable[str]) -> tuple[str, ...]:
@@ -66,26 +73,37 @@ def distinct(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(result)
 
 
-def choose(header: Header, reading: Reading) -> Columns:
+def choose(header: Header, reading: Reading, weights: str | None = None) -> Columns:
     """The columns of a new model."""
     for flag, patterns in (("--columns", reading.columns), ("--exclude", reading.exclude)):
         for pattern in patterns:
             if not _matching(header, (pattern,)):
                 raise InputError(f"{flag} {pattern!r} matches no column. {_nearest(header, pattern)}")
-    selection = _by_flags(header, reading)
+    if weights is not None and weights not in header.names:
+        raise InputError(f"--row-weights {weights!r} matches no column. {_nearest(header, weights)}")
+    selection = _by_flags(header, reading, weights)
     if not selection.values:
         raise InputError(f"no column of numbers is left to fit among {listed(header.names)}.")
     values, labels = (tuple(header.names[i] for i in part) for part in (selection.values, selection.labels))
-    return Columns(values, header.named, labels)
+    return Columns(values, header.named, labels, weights)
 
 
 @lru_cache(maxsize=8)
 def select(header: Header, reading: Reading, model: Columns, *, extras_are_labels: bool = False) -> Selection:
     """Find a model's columns in a source: by name where both have names, and otherwise by position."""
-    own = _by_flags(header, reading)
+    selection = _select_values(header, _by_flags(header, reading, model.weights), model, extras_are_labels)
+    if model.weights is None or extras_are_labels:
+        return selection
+    if model.weights not in header.names:
+        raise ConflictError(f"it lacks the column of row weights, {model.weights!r}.")
+    return Selection((*selection.values, header.names.index(model.weights)), selection.labels)
+
+
+def _select_values(header: Header, own: Selection, model: Columns, extras_are_labels: bool) -> Selection:
     if header.named != model.named:
         return _by_position(header, own, model, extras_are_labels)
-    if not header.named and extras_are_labels and len(header.names) == len(model.names):
+    bare = len(header.names) == len(model.names) and set(header.names) != set(model.names)
+    if not header.named and extras_are_labels and bare:
         return _by_position(header, own, model, extras_are_labels)
     position = {name: index for index, name in enumerate(header.names)}
     known = {*model.names, *model.labels}
@@ -115,8 +133,9 @@ def _by_position(header: Header, own: Selection, model: Columns, lenient: bool) 
     return own
 
 
-def _by_flags(header: Header, reading: Reading) -> Selection:
+def _by_flags(header: Header, reading: Reading, weights: str | None) -> Selection:
     excluded = set(_matching(header, reading.exclude))
+    excluded |= {header.names.index(weights)} if weights in header.names else set()
     if reading.columns:
         wanted = _matching(header, reading.columns)
     else:

@@ -11,14 +11,17 @@ from importlib import import_module
 from pathlib import PurePath
 
 from streampca.errors import InputError, counted, listed
+from streampca.sources import remote
 from streampca.sources.base import Source, blaming
 from streampca.sources.files import File
+from streampca.sources.remote import is_remote
 
 # Each format's module loads its own library, so it is imported only when a file needs it.
 _FORMATS = {
     ".npy": "npy.NpySource",
     ".parquet": "parquet.ParquetSource",
     ".pq": "parquet.ParquetSource",
+    ".npz": "npz.open_npz",
     ".zarr": "chunked.open_zarr",
 }
 _TEXT_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".dat")
@@ -29,15 +32,16 @@ def open_sources(names: Sequence[str], say: Callable[[str], None]) -> list[Sourc
     paths: dict[str, str] = {}
     for name in names:
         for path in _expanded(name, say):
-            if os.path.realpath(path) in paths:
+            place = path if is_remote(path) else os.path.realpath(path)
+            if place in paths:
                 say(f"{path} is named more than once, and is read once.")
-            paths.setdefault(os.path.realpath(path), path)
+            paths.setdefault(place, path)
     return [open_source(path) for path in paths.values()]
 
 
 def open_source(path: str) -> Source:
     with blaming("standard input" if path == "-" else path):
-        if path == "-" or _is_pipe(path):
+        if path == "-" or (not is_remote(path) and _is_pipe(path)):
             from streampca.sources.text.feeds import PipeFeed
             from streampca.sources.text.source import TextSource
 
@@ -61,10 +65,15 @@ def open_source(path: str) -> Source:
 def _expanded(name: str, say: Callable[[str], None]) -> list[str]:
     if name == "-":
         return [name]
+    if is_remote(name):
+        return _objects(name)
+    if "://" in name:
+        raise InputError(f"{name}: the only URLs that can be read are s3:// ones. Download it, or pipe it in.")
     name = os.path.expanduser(name)
     found = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True), key=_natural)
     if not found:
         raise InputError(f"{name}: {'no file matches this pattern' if glob.has_magic(name) else 'no such file'}.")
+    found = [entry for entry in found if entry == name or not _is_model(entry)]
     skipped: list[str] = []
     paths = [path for entry in found for path in (_walk(entry, skipped) if _is_folder(entry) else [entry])]
     if skipped:
@@ -72,6 +81,19 @@ def _expanded(name: str, say: Callable[[str], None]) -> list[str]:
     if not paths:
         raise InputError(f"{name}: the folder holds no table.")
     return paths
+
+
+def _objects(url: str) -> list[str]:
+    """The tables that a URL names. All the objects of a zarr store are one table."""
+    with blaming(url):
+        urls = sorted(remote.details(url), key=_natural)
+    if urls == [url] or _is_zarr(url):
+        return [url.rstrip("/")]
+    stores = (re.sub(r"(\.zarr)/.*", r"\1", each) for each in urls)
+    visible = (each for each in stores if not re.search(r"/[._]", each[len(os.path.dirname(url)) :]))
+    if not (tables := [each for each in dict.fromkeys(visible) if _is_table(each)]):
+        raise InputError(f"{url}: there is no table under this prefix.")
+    return tables
 
 
 def _walk(folder: str, skipped: list[str]) -> Iterator[str]:
@@ -102,6 +124,8 @@ def _is_folder(path: str) -> bool:
 
 
 def _is_zarr(path: str) -> bool:
+    if is_remote(path):
+        return re.search(r"\.zarr(/|$)", path) is not None and not glob.has_magic(path)
     return any(os.path.isfile(os.path.join(path, marker)) for marker in ("zarr.json", ".zarray", ".zgroup"))
 
 

@@ -11,7 +11,9 @@ from xxhash import xxh3_64_hexdigest
 
 from streampca.blocks import Table
 from streampca.errors import InputError
+from streampca.sources import remote
 from streampca.sources.base import Source
+from streampca.sources.remote import is_remote
 
 
 @dataclass(frozen=True)
@@ -24,16 +26,22 @@ class File:
     @classmethod
     def at(cls, name: str) -> File:
         """A file, or a folder taken as one."""
+        if is_remote(name):
+            found = remote.details(name)
+            facts = [(path, info["size"], info.get("ETag")) for path, info in sorted(found.items())]
+            return cls(
+                name, name, sum(info["size"] for info in found.values()), xxh3_64_hexdigest(repr(facts).encode())
+            )
         paths: Iterable[str] = [name]
         if os.path.isdir(name):
             paths = sorted(os.path.join(root, file) for root, _, files in os.walk(name) for file in files)
         # A copy can keep the size and the modification time, but not the inode's change time.
-        facts = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(os.stat, paths)]
-        size = sum(fact[0] for fact in facts)
-        return cls(name, os.path.abspath(name), size, xxh3_64_hexdigest(repr(facts).encode()))
+        stats = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(os.stat, paths)]
+        size = sum(stat[0] for stat in stats)
+        return cls(name, os.path.abspath(name), size, xxh3_64_hexdigest(repr(stats).encode()))
 
     def open(self) -> IO[bytes]:
-        return open(self.location, "rb")
+        return remote.open_object(self.location, self.size) if is_remote(self.location) else open(self.location, "rb")
 
     def describe(self, source: Source) -> None:
         source.name, source.location, source.size, source.stamp = (

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Block, Table, regrouped, spans
+from streampca.blocks import Block, Table, dense, regrouped, spans
 from streampca.errors import InputError, listed
 from streampca.settings import Reading
 from streampca.sources.base import Piece, Sizes, Source, check_real, table_shape
@@ -98,11 +98,11 @@ class IteratorSource(Source):
 
     def pieces(self, start: int, sizes: Sizes, stop: int | None = None) -> Iterator[Piece]:
         for table in regrouped(self._tables(sizes), sizes.block_rows):
-            yield given(Block(table), start, 0)
+            yield given(self, Block(table), start, 0)
             start += len(table)
 
     def _tables(self, sizes: Sizes) -> Iterator[Table]:
         for part in self._parts:
             part.bind(*self._binding, labelled=self.labelled)
-            for values in part.content(0, part.rows, sizes):
-                yield np.array(values)  # a generator may fill the same buffer again
+            for values in part.tables(0, part.rows, sizes):
+                yield np.array(dense(values))  # a generator may fill the same buffer again

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import zarr
 from sklearn.utils import check_array
 
@@ -17,15 +18,39 @@ from streampca.sources.chunked import ChunkedSource
 from streampca.sources.columns import Header
 from streampca.sources.discover import open_sources
 from streampca.sources.memory import ArraySource, FrameSource, IteratorSource
-from streampca.sources.rows import RowSource
+from streampca.sources.rows import RowSource, Weighted
+from streampca.sources.sparse import matrix_source
 
 
-def sources_of(data: Any) -> list[Source]:
+def sources_of(data: Any, weights: Any = None) -> list[Source]:
+    if weights is not None:
+        return [_weighted(data, weights)]
+    if is_lazy(data):
+        from streampca.sources.lazy import DaskSource
+
+        return [DaskSource(data)]
     if paths := _paths(data):
         return open_sources(paths, logging.getLogger("streampca").info)
     if isinstance(data, Iterator):
         return [IteratorSource(_table(block, least_rows=0) for block in data)]
     return [_table(data, least_rows=1)]
+
+
+def is_lazy(data: Any) -> bool:
+    return hasattr(data, "to_delayed")
+
+
+def _weighted(data: Any, weights: Any) -> Source:
+    if _paths(data) or is_lazy(data) or isinstance(data, Iterator):
+        raise InputError("sample_weight goes with a table in memory. For other input, name a column in row_weights.")
+    table = _table(data, least_rows=1)
+    try:
+        vector = np.asarray(weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must hold numbers: {error}.") from None
+    if vector.shape not in ((), (table.rows,)):
+        raise InputError(f"sample_weight has shape {vector.shape}, and X has {table.rows} rows.")
+    return Weighted(table, np.broadcast_to(vector, table.rows))
 
 
 def is_single_pass(data: Any) -> bool:
@@ -38,6 +63,9 @@ def _paths(data: Any) -> list[str]:
 
 
 def _table(data: Any, least_rows: int) -> RowSource:
+    if scipy.sparse.issparse(data) and data.ndim == 2 and data.shape[0] >= least_rows and data.shape[1]:
+        with blaming("the sparse matrix"):
+            return matrix_source(data)
     if isinstance(data, zarr.Array):
         with blaming("the zarr array"):
             source = ChunkedSource(data, "the zarr array")

@@ -28,6 +28,9 @@ _LONG_PIECES = 8
 
 
 class ParquetSource(RowSource):
+    reading_cost = 1500
+    _label_bytes = 0  # of a row, where labels are read
+
     def __init__(self, file: File) -> None:
         file.describe(self)
         self._file = file
@@ -52,10 +55,14 @@ class ParquetSource(RowSource):
             raise InputError(f"{self.name}: {listed(unfit)} does not hold numbers.")
         single = all(field.type in (pa.float32(), pa.float16()) for field in fields)
         self.dtype = np.dtype(np.float32 if single else np.float64)
+        if labelled and self.selection.labels and self.rows:
+            with self.blamed():
+                sample = next(self._batches(self.selection.labels, 0, min(self.rows, 256), Sizes(256)))
+            self._label_bytes = sample.nbytes // len(sample)
 
     @property
     def row_cost(self) -> int:
-        return 4 * self.dtype.itemsize * len(self.selection.values)
+        return 4 * self.dtype.itemsize * len(self.selection.values) + 8 * self._label_bytes
 
     def label_type(self, index: int) -> Any:
         return self._schema.field(index).type

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Block, Table, spans
-from streampca.sources.base import Digest, Piece, Sizes, Source, feed
+from streampca.blocks import Block, Table, Vector, dense, spans
+from streampca.settings import Reading
+from streampca.sources.base import Digest, Piece, Sizes, Source, digestible
+from streampca.sources.columns import Columns
 
 
 class RowSource(Source):
     rows: int
+    divisible = True  # any range can be read without the work of reading the others
 
     @abstractmethod
     def read(self, start: int, stop: int, sizes: Sizes) -> Iterator[Block]:
@@ -29,25 +34,35 @@ class RowSource(Source):
 
     def pieces(self, start: int, sizes: Sizes, stop: int | None = None) -> Iterator[Piece]:
         for low, high in self.stretches(start, self.rows if stop is None else stop, sizes):
-            if not self.is_long(low, high, sizes):
+            if not (self.is_long(low, high, sizes) or (sizes.one_block and high - low > sizes.block_rows)):
                 yield Piece(low, high, high / self.rows, partial(self._digested, low, high, sizes))
                 continue
             for block in self._digested(low, high, sizes, None):
-                yield given(block, low, (low + len(block)) / self.rows)
+                yield given(self, block, low, (low + len(block)) / self.rows)
                 low += len(block)
 
-    def content(self, start: int, stop: int, sizes: Sizes) -> Iterator[Table]:
+    def shares(self, start: int, stop: int | None, sizes: Sizes, blocks: int) -> Iterator[tuple[int, int | None]]:
+        stop = self.rows if stop is None else stop
+        for _, high in self.stretches(start, stop, replace(sizes, piece_blocks=min(blocks, sizes.piece_blocks))):
+            if high == stop or (self.divisible and high - start >= blocks * sizes.block_rows):
+                yield start, high
+                start = high
+
+    def tables(self, start: int, stop: int, sizes: Sizes) -> Iterator[Any]:
         for low, high in self.stretches(start, min(stop, self.rows), sizes):
             for block in self._digested(low, high, sizes, None):
                 yield block.values
 
+    def content(self, start: int, stop: int, sizes: Sizes) -> Iterator[Table]:
+        return (digestible(self.in_file_order(values)) for values in self.tables(start, stop, sizes))
+
     def opening(self, count: int, sizes: Sizes) -> Table:
-        parts = [np.array(part) for part in self.content(0, count, sizes)]
+        parts = [np.array(dense(part)) for part in self.tables(0, count, sizes)]
         return np.concatenate(parts) if parts else np.empty((0, len(self.selection.values)))
 
-    def selected(self, table: Table) -> Block:
+    def selected(self, table: Any) -> Block:
         """The block of some rows that have all of the header's columns."""
-        values = table if self._takes_all else table.take(self.selection.values, axis=1)
+        values = table if self._takes_all else table[:, list(self.selection.values)]
         if not (self.labelled and self.selection.labels):
             return Block(values)
         import pyarrow as pa
@@ -55,7 +70,7 @@ class RowSource(Source):
         native = table.dtype.newbyteorder("=")
         return Block(
             values,
-            pa.table({self.header.names[i]: table[:, i].astype(native) for i in self.selection.labels}),
+            pa.table({self.header.names[i]: dense(table[:, [i]])[:, 0].astype(native) for i in self.selection.labels}),
         )
 
     @cached_property
@@ -65,15 +80,46 @@ class RowSource(Source):
     def _digested(self, start: int, stop: int, sizes: Sizes, digest: Digest | None) -> Iterator[Block]:
         with self.blamed():
             for block in self.read(start, stop, sizes):
-                feed(digest, block.values)
+                self.feed(digest, block.values)
                 yield block
 
 
-def given(block: Block, start: int, done: float) -> Piece:
+def given(source: Source, block: Block, start: int, done: float) -> Piece:
     """A piece that carries its rows with it."""
 
     def read(digest: Digest | None) -> Iterator[Block]:
-        feed(digest, block.values)
+        source.feed(digest, block.values)
         yield block
 
     return Piece(start, start + len(block), done, read)
+
+
+class Weighted(RowSource):
+    """A table with weights for its rows, which it gives as one more column."""
+
+    def __init__(self, table: RowSource, weights: Vector) -> None:
+        self._table, self._weights = table, weights
+        self.name, self.header, self.rows, self.size = table.name, table.header, table.rows, table.size
+        self.sparse, self.entries, self.least_spare = table.sparse, table.entries, table.least_spare
+
+    @property
+    def row_cost(self) -> int:
+        return 3 * self._table.row_cost
+
+    def bind(self, reading: Reading, columns: Columns, *, labelled: bool = False) -> None:
+        self._table.bind(reading, columns)
+        self.selection, self.weighted = self._table.selection, True
+
+    def stretches(self, start: int, stop: int, sizes: Sizes) -> Iterator[tuple[int, int]]:
+        return self._table.stretches(start, stop, sizes)
+
+    def read(self, start: int, stop: int, sizes: Sizes) -> Iterator[Block]:
+        for block in self._table.read(start, stop, sizes):
+            parts = [block.values, self._weights[start : start + len(block), None]]
+            start += len(block)
+            if self.sparse:
+                import scipy.sparse
+
+                yield Block(scipy.sparse.hstack([scipy.sparse.csr_array(part) for part in parts], format="csr"))
+            else:
+                yield Block(np.hstack(parts))

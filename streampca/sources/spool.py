@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,19 @@ import numpy as np
 from streampca.blocks import Table, spans
 from streampca.errors import StoreError
 from streampca.sources.files import read_into
+
+
+@contextmanager
+def temporary_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise StoreError(
+            f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
+            "Set TMPDIR to a folder with more room."
+        ) from error
 
 
 def transposed(strips: Iterable[Iterable[Table]], dtype: np.dtype[Any], block_rows: int) -> Iterator[Table]:
@@ -22,13 +37,8 @@ def transposed(strips: Iterable[Iterable[Table]], dtype: np.dtype[Any], block_ro
             offset, rows, width = spool.tell(), 0, 0
             for part in strip:
                 rows, width = rows + len(part), part.shape[1]
-                try:
+                with temporary_space():
                     spool.write(np.ascontiguousarray(part, dtype).data)
-                except OSError as error:
-                    raise StoreError(
-                        f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
-                        "Set TMPDIR to a folder with room for one row group of the input."
-                    ) from error
             placed.append((offset, width))
         for low, high in spans(0, rows, block_rows):
             parts = [np.empty((high - low, width), dtype) for _, width in placed]

@@ -15,11 +15,16 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 from streampca.blocks import Matrix, spans
 from streampca.model import Model
 from streampca.store.snapshot import Record, Snapshot, Sweep
-from streampca.updaters.exact import Exact, Refit, Scatter
+from streampca.updaters.exact import Exact, Scatter
+from streampca.updaters.hebbian import Hebbian
+from streampca.updaters.krylov import Lanczos, Products
 from streampca.updaters.moments import Moments, Spread
+from streampca.updaters.svd import Filler, Sketch
 
 # These names, and the fields of these classes, are part of the store format.
-_KINDS = {kind.__name__: kind for kind in (Exact, Moments, Refit, Scatter, Spread, Sweep)}
+_KINDS = {
+    kind.__name__: kind for kind in (Exact, Filler, Hebbian, Lanczos, Moments, Products, Scatter, Sketch, Spread, Sweep)
+}
 _PUBLIC = ("mean", "variance", "scale", "components", "explained_variance")
 _CHUNK_VALUES = 1 << 20
 
@@ -96,7 +101,7 @@ class _Packer:
             parts = {f.name: self.pack(getattr(value, f.name), f"{name}.{f.name}") for f in fields(value)}
             return {"kind": type(value).__name__, **parts}
         if not isinstance(value, np.ndarray):
-            return value
+            return value.item() if isinstance(value, np.generic) else value
         if value.ndim == 1:
             start = sum(map(len, self._vectors))
             self._vectors.append(value)
@@ -106,7 +111,7 @@ class _Packer:
         return {"array": path}
 
     def arrays(self) -> dict[str, Matrix]:
-        return {"summary/vectors": np.concatenate(self._vectors), **self._matrices}
+        return {"summary/vectors": np.concatenate(self._vectors, dtype=np.float64), **self._matrices}
 
 
 def _unpack(value: Any, arrays: Mapping[str, Matrix]) -> Any:

@@ -49,6 +49,8 @@ class Root(BaseModel, frozen=True):
 class Store:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name = os.fspath(path)
+        if "://" in self.name:
+            raise StoreError(f"A model must be in a local folder, for its lock and its commits: {self.name} is not.")
         self.path = Path(path).expanduser()
 
     def root(self) -> Root:
@@ -161,7 +163,8 @@ class Store:
             if not (unfinished or root.generations[name].complete):
                 raise StoreError(
                     f"The fit of {self.name} has not finished: it holds {root.generations[name].rows:,} rows. "
-                    "Run it again to resume, or pass --partial (partial=True) to use it as it is."
+                    f"{'Go on with update' if root.generations[name].streamed else 'Run it again to resume'}, "
+                    "or pass --partial (partial=True) to use it as it is."
                 )
             try:
                 return read(name, root)

@@ -60,8 +60,9 @@ class Entry(BaseModel):
     size: int = 0
     rereadable: bool = False
     first_row: str | None = None  # digests of values, by which the source is known under any name
-    opening: str | None = None
+    opening: tuple[str, ...] = ()  # of runs of rows near its start
     rows: int = 0
+    gaps: int = 0
     marks: Marks = []
     tail: Tail | None = None
     in_progress: bool = False  # named by a run that has not finished
@@ -80,5 +81,7 @@ class Entry(BaseModel):
 
     def evidence(self) -> list[str]:
         """Two entries that share any of these share rows."""
-        whole = f"{self.first_row}:{self.held}:{self.marks[0].checksum if self.marks else ''}"
-        return [self.id, *([self.opening or whole] if self.first_row else [])]
+        if self.opening or not self.first_row:
+            return [self.id, *self.opening]
+        whole = f"{self.held}:{self.marks[0].checksum if self.marks else ''}"
+        return [self.id, f"{self.first_row}:{whole}", f"{self.first_row}:{self.location}"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 from uuid import uuid4
 
 from pydantic import BaseModel, Field
@@ -25,7 +25,10 @@ class Record(BaseModel, frozen=True):
     columns: tuple[str, ...]
     named: bool
     labels: tuple[str, ...]
+    rank: int | None = None  # how many directions the summary keeps, where that is not all
     complete: bool = False
+    passes: int = 1
+    stopped: Literal["tolerance", "passes"] | None = None  # why refining ended
     sources: tuple[Entry, ...] = ()
 
     @property

@@ -18,6 +18,7 @@ class Layout:
     data_start: int  # in bytes
     line_bytes: int
     header: Header
+    multiline: bool = False  # some cell has a line break in it
 
 
 def is_number(cell: str) -> bool:
@@ -45,14 +46,17 @@ def infer(head: bytes, whole: bool) -> Layout:
     body = [row for row in reader if len(row) == len(first)]
     columns = list(zip(*body, strict=True))
     labels = {index for index, cells in enumerate(columns) if _is_text(cells)}
+    multiline = any("\n" in cell for index in labels for cell in columns[index])
     line_bytes = sum(map(len, lines)) // len(lines)
     if all(is_number(cell) or cell in GAP_WORDS for index, cell in enumerate(first) if index not in labels) and (
         len(labels) < len(first)
     ):
-        return Layout(separator, 0, line_bytes, Header.unnamed(len(first), frozenset(labels)))
+        return Layout(separator, 0, line_bytes, Header.unnamed(len(first), frozenset(labels)), multiline)
     labels |= {0} if not first[0] else set()
     names = tuple(name or str(index) for index, name in enumerate(first))
-    return Layout(separator, sum(map(len, lines[:header_lines])), line_bytes, Header.of(names, frozenset(labels)))
+    return Layout(
+        separator, sum(map(len, lines[:header_lines])), line_bytes, Header.of(names, frozenset(labels)), multiline
+    )
 
 
 def _is_text(cells: tuple[str, ...]) -> bool:

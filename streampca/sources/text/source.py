@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streampca.blocks import Block, Table, regrouped
-from streampca.errors import InputError
+from streampca.errors import ConflictError, InputError
 from streampca.sources.arrow import to_rows
 from streampca.sources.base import Digest, Piece, Sizes, Source
 from streampca.sources.text.feeds import FileFeed, PipeFeed
@@ -24,6 +25,7 @@ _LEAST_PIECE = 1 << 12
 
 class TextSource(Source):
     least_spare = 8 << 20
+    reading_cost = 5000
 
     def __init__(self, feed: FileFeed | PipeFeed, name: str) -> None:
         self.name, self._feed = name, feed
@@ -38,8 +40,7 @@ class TextSource(Source):
         if isinstance(feed, FileFeed):
             feed.file.describe(self)
             if whole or feed.seekable:
-                self.rows = (len(head) if whole else self.size) // self.layout.line_bytes
-        self._unfinished = b""
+                self.rows = -((self.layout.data_start - (len(head) if whole else self.size)) // self.layout.line_bytes)
         self._remarks: list[str] = []
 
     @property
@@ -56,11 +57,12 @@ class TextSource(Source):
 
     def pieces(self, start: int, sizes: Sizes, stop: int | None = None) -> Iterator[Piece | None]:
         start = max(start, self.layout.data_start)
-        # A little short of a block, so that shorter lines do not leave a sliver of a second one.
-        size = max(sizes.block_rows * self.layout.line_bytes * 9 // 10, _LEAST_PIECE)
+        size = self._piece_size(sizes)
         # A pipe cannot be read again to find the line of an error, so its lines are counted as they pass.
         lines = None if self.rereadable else self._feed.head(start)[0].count(b"\n")
         held = b""
+        if self.rereadable and start > self.layout.data_start:
+            self._check_boundary(start)
         with self.blamed(), self._feed.reader(start) as (read, done):
             while (more := read(size if stop is None else min(size, stop - start - len(held)))) is not None:
                 held += more
@@ -75,17 +77,35 @@ class TextSource(Source):
                     raise self._error(BadRecordError(1, cause), start, lines)
                 else:
                     yield None
-        if self._feed.seekable and stop is None:
-            self._unfinished = held
-        elif held:
-            yield Piece(start, start + len(held), 1, partial(self._read, memoryview(held), start, lines, sizes))
+        if held and not (self._feed.seekable and stop is None):
+            if held.count(b'"') % 2 and b"\n" in held:
+                cause = "a quote is never closed, or a quoted line break met the end of a worker's share."
+                raise self._error(BadRecordError(1, cause), start, lines)
+            read_rest = partial(self._read, memoryview(held), start, lines, sizes)
+            yield Piece(start, start + len(held), 1, read_rest, cut_off=not self.rereadable)
 
-    def tail(self) -> Piece | None:
-        data, start = memoryview(self._unfinished), self.size - len(self._unfinished)
-        if not self._unfinished.strip():
+    def shares(self, start: int, stop: int | None, sizes: Sizes, blocks: int) -> Iterator[tuple[int, int | None]]:
+        start, size = max(start, self.layout.data_start), blocks * self._piece_size(sizes)
+        while self._feed.seekable and not self.layout.multiline and start + size < (stop or self.size):
+            end = self._next_line(start + size)
+            if end >= (stop or self.size):
+                break
+            yield start, end
+            start = end
+        yield start, stop
+
+    @property
+    def ends_open(self) -> bool:
+        return self._feed.seekable and self._bytes(self.size - 1, 1) not in b"\r\n"
+
+    def tail(self, cursor: int) -> Piece | None:
+        start = max(cursor, self.layout.data_start)
+        rest = self._bytes(start, self.size - start) if self._feed.seekable and start < self.size else b""
+        if not rest.strip():
             return None
-        if len(self._unfinished.splitlines()) > 1:
+        if len(rest.splitlines()) > 1:
             raise self._error(BadRecordError(1, "a quote is never closed."), start, None)
+        data = memoryview(rest)
         try:
             list(self._blocks(data, Sizes(1)))
         except BadRecordError as error:
@@ -109,6 +129,29 @@ class TextSource(Source):
             if sum(map(len, tables)) >= count:
                 break
         return np.concatenate(tables)[:count]
+
+    def _piece_size(self, sizes: Sizes) -> int:
+        # A little short of a block, so that shorter lines do not leave a sliver of a second one.
+        return max(sizes.block_rows * self.layout.line_bytes * 9 // 10, _LEAST_PIECE)
+
+    def _bytes(self, start: int, count: int) -> bytes:
+        with self.blamed(), self._feed.reader(start) as (read, _):
+            return read(count) or b""
+
+    def _next_line(self, position: int) -> int:
+        while data := self._bytes(position, 2 * self.layout.line_bytes):
+            if found := re.search(rb"[\r\n]+", data):
+                return position + found.end()
+            position += len(data)
+        return position
+
+    def _check_boundary(self, cursor: int) -> None:
+        around = self._bytes(cursor - 1, 2)
+        if len(around) == 2 and not re.search(rb"[\r\n]", around):
+            raise ConflictError(
+                f"{self.name} has changed: a last line that the model had to take as final has since been "
+                "continued. Rows cannot be taken back out, so fit again with --overwrite."
+            )
 
     def _read(
         self, data: memoryview, start: int, lines: int | None, sizes: Sizes, digest: Digest | None

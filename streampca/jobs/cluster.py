@@ -1,0 +1,162 @@
+"""The same pass on a dask.distributed cluster: workers read their own shares, and merge them as a tree."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from streampca.errors import ClusterError, SettingsError, missing_extra
+from streampca.jobs.intake import Intake, T
+from streampca.jobs.plan import Plan
+from streampca.jobs.tasks import Receipt, Stretch, add_piece
+from streampca.sources.base import Sizes, Source
+
+try:
+    import distributed
+except ImportError:
+    raise missing_extra("A cluster", "cluster") from None
+
+_SHARES_PER_THREAD = 4  # in each round; the client hears from the cluster, and may commit, once a round
+_SHARE_BYTES = 1 << 30
+_PATIENCE = 0.2
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    try:
+        client = distributed.Client(address, timeout=15, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ClusterError(f"Cannot reach a dask scheduler at {address}: {error}") from None
+    with client:
+        yield client
+
+
+def adopt(client: Any, sources: Sequence[Source]) -> None:
+    """Have the workers do all the looking at these sources."""
+    for source in sources:
+        if not source.shareable:
+            raise SettingsError(
+                f"Workers read their own input, and cannot reach {source.name}. "
+                "Give files that they can all open, or a dask collection."
+            )
+        source.host = lambda function, *arguments: result(client.submit(function, *arguments, pure=False))
+
+
+def threads(client: Any) -> list[int]:
+    """The number of threads of each worker."""
+    with _failures():
+        return list(client.nthreads().values()) or [1]
+
+
+def result(future: Any) -> Any:
+    with _failures():
+        return future.result()
+
+
+def in_order(submissions: Iterator[Callable[[], Any]], ahead: int) -> Iterator[Any]:
+    """Start each call's future a little ahead of time, and yield the results; None while there is none yet."""
+    running = deque[Any]()
+    try:
+        with _failures():
+            while True:
+                running.extend(submit() for submit in islice(submissions, ahead - len(running)))
+                if not running:
+                    return
+                try:
+                    distributed.wait(running[0], timeout=_PATIENCE)
+                except TimeoutError:
+                    yield None
+                else:
+                    yield running.popleft().result()
+    finally:
+        running.clear()  # the scheduler drops work that no client holds
+
+
+def rounds(
+    stretches: Sequence[Stretch], blank: T, intake: Intake, plan: Plan, *, checksums: bool
+) -> Iterator[tuple[T, list[Receipt]] | None]:
+    client, capacity = plan.client, sum(threads(plan.client))
+    shared_blank = client.submit(_same, _Opaque(blank), pure=False)
+    shares = (
+        (index, stretch.source, *share)
+        for index, stretch in enumerate(stretches)
+        for share in stretch.source.shares(
+            stretch.start, stretch.stop, plan.sizes, _share_blocks(stretches[0].source, len(stretches), plan, capacity)
+        )
+    )
+
+    def tree(batch: list[tuple[int, Source, int, int | None]]) -> Any:
+        level = [
+            client.submit(
+                _add_share,
+                shared_blank,
+                intake,
+                source.ship(client, start),
+                index,
+                start,
+                stop,
+                plan.sizes,
+                checksums,
+                pure=False,
+            )
+            for index, source, start, stop in batch
+        ]
+        while len(level) > 1:
+            level = [client.submit(_join, intake, *level[at : at + 4], pure=False) for at in range(0, len(level), 4)]
+        return level[0]
+
+    batches = iter(lambda: list(islice(shares, _SHARES_PER_THREAD * capacity)), [])
+    yield from in_order((partial(tree, batch) for batch in batches), ahead=2)
+
+
+def _share_blocks(typical: Source, count: int, plan: Plan, capacity: int) -> int:
+    """Shares are as long as still leaves every thread several, so that the scheduler has few tasks."""
+    rows = plan.sizes.block_rows
+    most = _SHARE_BYTES // max(rows * typical.row_cost, 1)
+    return max(min(most, (typical.rows or 0) * count // (4 * _SHARES_PER_THREAD * capacity * rows)), 1)
+
+
+def _add_share(
+    total: T, intake: Intake, source: Source, index: int, start: int, stop: int | None, sizes: Sizes, checksums: bool
+) -> tuple[T, list[Receipt]]:
+    receipts = []
+    for piece in filter(None, source.pieces(start, sizes, stop)):
+        total, receipt = add_piece(total, intake, source, index, piece, checksums=checksums)
+        receipts.append(receipt)
+    return total, receipts
+
+
+def _join(intake: Intake, *parts: tuple[T, list[Receipt]]) -> tuple[T, list[Receipt]]:
+    total = parts[0][0]
+    for later, receipts in parts[1:]:
+        total = intake.join(total, later, sum(receipt.rows for receipt in receipts))
+    return total, [receipt for _, receipts in parts for receipt in receipts]
+
+
+class _Opaque:
+    """Keeps dask from looking inside a value."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _same(held: _Opaque) -> Any:
+    return held.value
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except distributed.KilledWorker as error:
+        raise ClusterError(
+            "A piece of work killed every worker that took it, perhaps for want of memory. "
+            "Lower --memory or give the workers more, and run the command again."
+        ) from error
+    except (CancelledError, OSError, distributed.client.ClosedClientError) as error:
+        raise ClusterError(f"The cluster was lost ({error}). Run the command again to resume.") from error

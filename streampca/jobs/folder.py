@@ -1,0 +1,131 @@
+"""Write one output for each input file, and skip those that an earlier run finished."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PurePath
+from uuid import uuid4
+
+from streampca.errors import SettingsError, listed
+from streampca.jobs import apply
+from streampca.jobs.plan import Budget
+from streampca.jobs.pool import ordered_map
+from streampca.jobs.progress import Progress
+from streampca.jobs.reporter import Reporter
+from streampca.outputs import target
+from streampca.sources.base import Source
+from streampca.sources.text.feeds import DECOMPRESSORS
+
+
+@dataclass(frozen=True)
+class _Task:
+    source: Source
+    path: Path
+    identity: str  # of the model and the settings that the output comes from
+
+    @property
+    def _receipt(self) -> Path:
+        return self.path.with_name(f".{self.path.name}.done")
+
+    def _facts(self) -> str:
+        return json.dumps({"model": self.identity, "input": self.source.stamp, "output": _size(self.path)})
+
+    def is_done(self) -> bool:
+        with suppress(OSError):
+            return self._receipt.read_text() == self._facts()
+        return False
+
+    def run(self, mapping: apply.Mapping, budget: Budget) -> tuple[int, list[str]]:
+        """Write the output, and return its row count and the source's remarks."""
+        listener = _Listener()
+        self._receipt.unlink(missing_ok=True)
+        apply.write(mapping, [self.source], str(self.path), budget, listener, may_be_empty=True)
+        with target.drafting(self._receipt) as draft:
+            draft.write_text(self._facts())
+        return listener.rows, listener.remarks
+
+
+class _Listener(Reporter):
+    def __init__(self) -> None:
+        self.rows, self.remarks = 0, list[str]()
+
+    def warn(self, message: str) -> None:
+        self.remarks.append(message)
+
+    def advance(self, rows: int, done: float | None) -> None:
+        self.rows = rows
+
+
+def is_folder(name: str) -> bool:
+    return name.endswith(("/", os.sep)) and not name.rstrip("/" + os.sep).lower().endswith(".zarr")
+
+
+def write_each(
+    mapping: apply.Mapping,
+    sources: Sequence[Source],
+    folder: str,
+    ending: str | None,
+    identity: str,
+    budget: Budget,
+    reporter: Reporter,
+) -> None:
+    paths = _output_paths(sources, Path(folder).expanduser().absolute(), ending)
+    inputs = {Path(source.location).resolve() for source in sources if source.location}
+    if clash := [str(path) for path in paths if path.resolve() in inputs]:
+        raise SettingsError(f"The outputs would replace their inputs: {listed(clash)}. Give another folder.")
+    for path in paths:
+        target.check(str(path), [])
+    apply.bind(mapping, sources)
+    every = [_Task(source, path, identity) for source, path in zip(sources, paths, strict=True)]
+    tasks = [task for task in every if not task.is_done()]
+    with Progress(reporter, "Writing", [task.source for task in tasks]) as progress:
+        for task, (rows, remarks) in zip(tasks, filter(None, _results(tasks, mapping, budget)), strict=True):
+            progress.advance(task.source, rows, 1)
+            for remark in remarks:
+                reporter.warn(remark)
+    reporter.say(
+        f"{folder}: wrote {len(tasks):,} of {len(every):,} outputs; {len(every) - len(tasks):,} were finished."
+    )
+
+
+def _results(tasks: Sequence[_Task], mapping: apply.Mapping, budget: Budget) -> Iterator[tuple[int, list[str]] | None]:
+    needs = apply.needs_of(mapping)
+    each = replace(needs, per_worker=needs.alone + apply.WRITER_BYTES)
+    plan = budget.require(each, [task.source for task in tasks], "This output")
+    if plan.client is None and (len(tasks) < plan.cores or plan.workers == 1):
+        return (task.run(mapping, budget) for task in tasks)
+    memory = (budget.running.memory - budget.used) // plan.workers
+    alone = Budget(budget.running.model_copy(update={"workers": 1, "memory": memory}))
+    work: Callable[[_Task], tuple[int, list[str]]] = partial(_Task.run, mapping=mapping, budget=alone)
+    if plan.client is None:
+        return ordered_map(work, tasks, plan)
+    from streampca.jobs import cluster
+
+    submissions = (partial(plan.client.submit, partial(work, task), key=f"write-{uuid4().hex}") for task in tasks)
+    return cluster.in_order(submissions, ahead=4 * sum(cluster.threads(plan.client)))
+
+
+def _output_paths(sources: Sequence[Source], folder: Path, ending: str | None) -> list[Path]:
+    """Outputs mirror the inputs' paths below the folder that they share."""
+    if streams := [source.name for source in sources if source.location is None]:
+        raise SettingsError(f"A folder takes one output for each input file, and {streams[0]} is not a file.")
+    places = [PurePath(source.location or "") for source in sources]
+    shared = os.path.commonpath([place.parent for place in places])
+    paths = []
+    for place in places:
+        plain = place.with_suffix("") if place.suffix.lower() in DECOMPRESSORS else place
+        own = plain.suffix if target.is_format(plain.suffix) else ".parquet"
+        paths.append(folder / plain.relative_to(shared).with_suffix(own if ending is None else f".{ending}"))
+    if twice := [path.name for path, count in Counter(paths).items() if count > 1]:
+        raise SettingsError(f"Several inputs would be written to {listed(twice)}. Give them different names.")
+    return paths
+
+
+def _size(path: Path) -> int:
+    return sum(part.stat().st_size for part in (path.rglob("*") if path.is_dir() else [path]) if not part.is_dir())

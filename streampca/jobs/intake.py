@@ -1,0 +1,71 @@
+"""How blocks enter a total: weighted, faded, and dense where they must be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streampca.blocks import Vector, dense, is_sparse, spans
+from streampca.errors import InputError
+from streampca.settings import Fitting
+from streampca.updaters.moments import Batch
+from streampca.updaters.summary import Total
+
+T = TypeVar("T", bound=Total)
+_DENSE_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Intake:
+    half_life: float | None = None
+    weighted: bool = False  # the last column holds the row weights
+    single: bool = False  # products may be formed in float32
+    sparse: bool = False  # the total takes sparse rows as they are
+    room_for_gaps: bool = True
+
+    @classmethod
+    def of(cls, fitting: Fitting) -> Intake:
+        return cls(fitting.half_life, fitting.row_weights is not None)
+
+    def add(self, total: T, values: Any) -> T:
+        values, weights = self.split(values)
+        rows, faded = values.shape[0], weights
+        if self.half_life is not None:
+            fades = 0.5 ** (np.arange(rows - 1, -1, -1) / self.half_life)
+            weights = fades if weights is None else weights * fades
+            total, faded = self.aged(total, rows), weights * fades
+        batch = Batch(values, weights, faded, self.single and weights is None, self.room_for_gaps)
+        if weights is not None and not weights.all():
+            batch = batch[weights > 0]
+        for part in self._parts(batch):
+            total = total.update(part)
+        return total
+
+    def aged(self, total: T, rows: int) -> T:
+        return total if self.half_life is None else total.fade(0.5 ** (rows / self.half_life))
+
+    def join(self, earlier: T, later: T, later_rows: int) -> T:
+        with np.errstate(over="ignore", invalid="ignore"):  # values that overflow are refused when they are solved
+            return self.aged(earlier, later_rows).merge(later)
+
+    def split(self, values: Any) -> tuple[Any, Vector | None]:
+        if not self.weighted:
+            return values, None
+        weights = dense(values[:, [-1]])[:, 0].astype(np.float64)
+        if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+            raise InputError(f"a row weight must be a number from 0 up, and one is {weights[bad][0]}.")
+        return values[:, :-1], weights
+
+    def _parts(self, batch: Batch) -> Iterator[Batch]:
+        if len(batch) == 0:
+            return
+        if not is_sparse(batch.values) or (self.sparse and np.isfinite(batch.values.data).all()):
+            yield batch
+            return
+        step = max(_DENSE_VALUES // batch.values.shape[1], 1) if self.sparse else len(batch)
+        for low, high in spans(0, len(batch), step):
+            part = batch[low:high]
+            yield replace(part, values=dense(part.values))

@@ -1,0 +1,78 @@
+"""Further passes over the rows that a summary holds, checkpointed like the first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+from streampca.jobs.checkpoints import Checkpoints
+from streampca.jobs.fold import Fold
+from streampca.jobs.intake import Intake
+from streampca.jobs.matching import reopen
+from streampca.jobs.plan import Plan
+from streampca.jobs.progress import Progress
+from streampca.jobs.reporter import Reporter
+from streampca.jobs.resume import columns_of
+from streampca.jobs.tasks import Stretch
+from streampca.sources.base import Source
+from streampca.store.ledger import Entry
+from streampca.store.snapshot import Record, Snapshot, Sweep
+
+
+@dataclass
+class Origins:
+    """The sources behind a record's entries: those that the run names, and those that are still where they were."""
+
+    record: Record
+    named: Sequence[tuple[Source, Entry]]
+    client: Any = None
+
+    @cached_property
+    def sources(self) -> dict[str, Source] | None:
+        """By entry; None if any row can no longer be read."""
+        found = {entry.id: source for source, entry in self.named}
+        for entry in self.record.sources:
+            if entry.id not in found and entry.rows:
+                source = reopen(entry, self.record.reading, columns_of(self.record), self.client)
+                if source is None:
+                    return None
+                found[entry.id] = source
+        return found if all(source.rereadable for source in found.values()) else None
+
+    def runs(self) -> list[Stretch]:
+        """The stretches that make up the summary, in the order in which they came."""
+        assert self.sources is not None
+        marks = [(mark, self.sources[entry.id]) for entry in self.record.sources for mark in entry.marks if entry.rows]
+        runs: list[Stretch] = []
+        for mark, source in sorted(marks, key=lambda pair: pair[0].first_row):
+            if runs and runs[-1].source is source and runs[-1].stop == mark.start:
+                runs[-1] = replace(runs[-1], stop=mark.stop)
+            else:
+                runs.append(Stretch(source, mark.start, mark.stop))
+        return runs
+
+
+@dataclass
+class Sweeper:
+    origins: Origins
+    checkpoints: Checkpoints
+    reporter: Reporter
+
+    def sweep(self, stage: str, checkpoint: Snapshot, start: Sweep, blank: Any, intake: Intake, plan: Plan) -> Any:
+        """Add up one pass, from wherever `start` has got to."""
+        every = self.origins.runs()
+        runs = every[start.run :]
+        runs[:1] = [replace(run, start=max(run.start, start.position)) for run in runs[:1]]
+        fold, place = Fold(start.total, blank, intake), (start.run, start.position)
+        sources = list({id(run.source): run.source for run in every}.values())
+        with Progress(self.reporter, stage, sources) as progress, closing(fold.run(runs, plan)) as steps:
+            for receipts in steps:
+                for receipt in receipts:
+                    place = (start.run + receipt.stretch, receipt.stop)
+                    progress.advance(runs[receipt.stretch].source, receipt.rows, receipt.done)
+                    self.checkpoints.unsaved = True
+                self.checkpoints.offer(partial(replace, checkpoint, sweep=Sweep(start.refiner, fold.total, *place)))
+        return fold.total

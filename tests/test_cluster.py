@@ -1,0 +1,170 @@
+"""A dask scheduler and its workers as separate processes on loopback."""
+
+import json
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from distributed import Client
+
+from streampca import StreamingPCA, load
+from tests.helpers import assert_exact, assert_model_of, frame, newest, start, table, wait_for
+
+DATA = frame(96_000, 8).round(3)
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.processes = folder, []
+        card = folder / "scheduler.json"
+        self.launch("dask_scheduler", "--port", 0, "--scheduler-file", card)
+        self.address = json.loads(
+            wait_for(lambda: card.exists() and card.read_text().endswith("}") and card.read_text())
+        )["address"]
+        self.client = Client(self.address, set_as_default=False)
+        self.add_workers(2)
+
+    def launch(self, program, *arguments):
+        command = [sys.executable, "-m", f"distributed.cli.{program}", "--host", "127.0.0.1", "--no-dashboard"]
+        command += ["--dashboard-address", "127.0.0.1:0", *map(str, arguments)]
+        self.processes.append(subprocess.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL))
+
+    def add_workers(self, count):
+        for _ in range(count):
+            self.launch("dask_worker", self.address, "--nthreads", 1, "--no-nanny")
+        wait_for(lambda: len(self.client.nthreads()) == 2)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    running = Cluster(tmp_path_factory.mktemp("cluster"))
+    yield running
+    running.client.close()
+    for process in running.processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    for index in range(96):
+        part, name = DATA[index * 1000 : (index + 1) * 1000].reset_index(drop=True), folder / str(index)
+        if index % 3 == 0:
+            name.with_suffix(".csv").write_text(part.to_csv(index=False).rstrip())
+        else:
+            part.to_parquet(name.with_suffix(".parquet")) if index % 3 == 1 else np.save(name, part)
+    return folder
+
+
+def test_one_file_is_shared_out_and_gives_the_local_result(cli, cluster, small_pieces):
+    data = DATA[:6000]
+    data.to_csv("x.csv", index=False)
+    data.to_csv("x.csv.gz", index=False)
+    data.assign(note="two\nlines").to_csv("notes.csv", index=False)
+    for name in ("x.csv", "x.csv.gz", "notes.csv"):
+        assert_model_of(cli.fit(name, "--scheduler", cluster.address, "--overwrite"), data)
+    Path("notes.csv").touch()
+    assert "Nothing to do" in cli("fit", "notes.csv", "-o", "m.zarr").err
+
+
+@pytest.mark.parametrize(("flags", "error"), [(["--method", "svd"], 1e-4), (["--half-life", 500], 1e-9)])
+def test_svd_and_forgetting_give_the_local_result(cli, cluster, small_pieces, flags, error):
+    np.save("x.npy", table(3000, 150))
+    local = cli.fit("x.npy", *flags)
+    remote = cli.fit("x.npy", *flags, "--scheduler", cluster.address, "--overwrite")
+    np.testing.assert_allclose(remote["explained_variance"], local["explained_variance"], rtol=error)
+
+
+@pytest.mark.parametrize("victim", ["worker", "client"])
+def test_a_kill_mid_run_changes_nothing(cli, cluster, files, victim):
+    command = ["fit", files, "-o", "m.zarr", "--scheduler", cluster.address, "--checkpoint-every", 0]
+    with start(*command) as client:
+        wait_for(lambda: newest()[1])
+        (client if victim == "client" else cluster.processes[-1]).kill()
+        held = newest()[1]
+        client.communicate()
+    assert held < len(DATA) - 32
+    if victim == "client":
+        assert "Resuming" in cli(*command).err
+    else:
+        assert client.returncode == 0
+        cluster.add_workers(1)
+    assert_model_of(cli.show(), DATA)
+
+
+def test_no_rows_pass_through_the_client(cluster):
+    np.save("x.npy", np.tile(table(50_000, 16), (16, 1)))
+    settings = {"scheduler": cluster.address, "store": "m.zarr"}
+    StreamingPCA(scheduler=cluster.address).fit("x.npy")  # so that all imports are done
+    for name in ("x.npy", "moved.npy"):
+        Path("x.npy").rename(name)
+        before = psutil.Process().io_counters().read_chars
+        assert StreamingPCA(**settings).fit(name).n_samples_seen_ == 800_000
+        assert psutil.Process().io_counters().read_chars - before < Path(name).stat().st_size / 100
+
+
+def test_errors_reach_the_user_as_they_do_locally(cli, cluster, small_pieces):
+    Path("x.csv").write_text(DATA[:3000].to_csv(index=False) + "1,2\n" + DATA[:9].to_csv(index=False, header=False))
+    assert "x.csv, line 3002" in cli.fails("fit", "x.csv", "-o", "m.zarr", "--scheduler", cluster.address)
+    with pytest.raises(ValueError, match="Workers read their own"):
+        StreamingPCA(scheduler=cluster.address).fit(table())
+
+
+@pytest.mark.parametrize("active", [False, True], ids=["threads", "active client"])
+def test_dask_collections(cluster, active):
+    data = DATA[:4000]
+    array, parts = da.from_array(data.to_numpy(), (700, 3)), dd.from_pandas(data, 5)
+    with Client(cluster.address) if active else nullcontext():
+        tasks = cluster.client.run(lambda dask_worker: dask_worker.state.executed_count)
+        for collection in (array, parts, parts.to_dask_array()):
+            pca = StreamingPCA(3).fit(collection)
+            assert_exact(pca.explained_variance_, data)
+            scores = pca.transform(collection)
+            assert type(scores) is type(collection)
+            np.testing.assert_allclose(scores.compute(), pca.transform(data.to_numpy()), atol=1e-10)
+        assert (cluster.client.run(lambda dask_worker: dask_worker.state.executed_count) != tasks) == active
+        for rows in (2100, 4000):
+            assert StreamingPCA(store="m.zarr").fit(array[:rows]).n_samples_seen_ == rows
+        with pytest.raises(ValueError, match="changed"):
+            StreamingPCA(store="m.zarr").fit(da.concatenate([array[:3500], array[3500:] + 1]))
+
+
+def test_transform_of_a_dask_array_computes_nothing_yet():
+    def refuse(block):
+        raise AssertionError
+
+    array = da.zeros((100, 6), chunks=(30, 6), dtype="f4").map_blocks(refuse, meta=np.empty((0, 0), "f4"))
+    scores = StreamingPCA(2).fit(table()).transform(array)
+    assert (scores.shape, scores.dtype) == ((100, 2), np.float32)
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_a_folder_gets_one_output_for_each_file_and_a_rerun_skips_the_finished(cli, cluster, on_cluster):
+    Path("in/deep").mkdir(parents=True)
+    DATA[:100].assign(site="a").to_csv("in/a.csv.gz", index=False)
+    DATA[100:300].to_parquet("in/deep/a.parquet")
+    np.save("in/c.npy", DATA[300:400])
+    cli.fit("in", "-k", 2)
+    command = ["transform", "m.zarr", "in", "-o", "out/", *(["--scheduler", cluster.address] * on_cluster)]
+    assert "wrote 3 of 3" in cli(*command).err
+    scores = [
+        pd.read_csv("out/a.csv").drop(columns="site"),
+        pd.read_parquet("out/deep/a.parquet"),
+        np.load("out/c.npy"),
+    ]
+    np.testing.assert_allclose(np.vstack(scores), load("m.zarr").transform(DATA[:400]), atol=1e-10)
+    assert "wrote 0 of 3" in cli(*command).err
+    Path("out/a.csv").unlink()
+    np.save("in/c.npy", DATA[300:450])
+    assert "wrote 2 of 3" in cli(*command).err
+    cli.fit("in", "-k", 3)
+    assert "wrote 3 of 3" in cli(*command).err
+    assert "replace their inputs" in cli.fails("transform", "m.zarr", "in", "-o", "in/")
