@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 Call = Callable[[], Any]
 
@@ -31,7 +32,7 @@ def bare_product(path: Path, k: int) -> Call:
 
 
 def _in_memory(make: Callable[[], Any], path: Path) -> Call:
-    rows = np.load(path)
+    rows = scipy.sparse.load_npz(path) if path.suffix == ".npz" else np.load(path)
     return lambda: make().fit(rows).explained_variance_
 
 
@@ -48,10 +49,10 @@ def intelex_default(path: Path, k: int) -> Call:
     return _in_memory(lambda: IncrementalPCA(k), path)
 
 
-def sklearn_incremental(path: Path, k: int) -> Call:
+def sklearn_incremental(path: Path, k: int, batch: int | None = None) -> Call:
     from sklearn.decomposition import IncrementalPCA
 
-    return _in_memory(lambda: IncrementalPCA(k), path)
+    return _in_memory(lambda: IncrementalPCA(k, batch_size=batch), path)
 
 
 def sklearn_pca(path: Path, k: int, solver: str) -> Call:

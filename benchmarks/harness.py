@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,9 @@ class Measured:
         if truth is None:
             return cells
         return [*cells, "" if self.result is None else f"{self.error(truth):.0e}"]
+
+    def giving(self, result: Any) -> Measured:
+        return replace(self, result=result)
 
     def error(self, truth: np.ndarray) -> float:
         return float(np.abs(np.asarray(self.result) / truth[: len(self.result)] - 1).max())
@@ -74,6 +77,9 @@ def command(*arguments: Any) -> Measured:
 def settle() -> None:
     """Finish writing generated files, so that a commit's fsync does not wait behind them."""
     os.sync()
+
+
+HEADER = ("", "time", "peak memory", "largest error")
 
 
 class Report:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import scipy.sparse.linalg
 
 from benchmarks.harness import settle
 
@@ -36,4 +38,32 @@ def true_variances(path: Path) -> np.ndarray:
     """Two passes in float64, in memory."""
     rows = np.load(path).astype(np.float64)
     rows -= rows.mean(axis=0)
-    return np.linalg.eigvalsh(rows.T @ rows)[::-1] / (len(rows) - 1)
+    if len(rows) > rows.shape[1]:
+        return np.linalg.eigvalsh(rows.T @ rows)[::-1] / (len(rows) - 1)
+    return leading_variances(rows, 32)
+
+
+def leading_variances(rows: Any, count: int) -> np.ndarray:
+    """By ARPACK in float64, to 1e-10, for tables too large for a full decomposition."""
+    mean = np.asarray(rows.mean(axis=0))
+    covariance = scipy.sparse.linalg.LinearOperator(
+        (len(mean),) * 2,
+        lambda v: (rows.T @ (rows @ v) - rows.shape[0] * mean * (mean @ v)) / (rows.shape[0] - 1),
+        dtype=float,
+    )
+    return scipy.sparse.linalg.eigsh(covariance, count, tol=1e-10, return_eigenvectors=False, rng=0)[::-1]
+
+
+def grouped_counts(rows: int, width: int) -> Any:
+    """Each row has 40 entries among its group's 200 columns and 160 anywhere. Group i has probability ∝ i^-0.5."""
+    random, odds = np.random.default_rng(0), np.arange(1, 101) ** -0.5
+    owned = np.array([random.choice(width, 200, replace=False) for _ in odds])
+    groups = random.choice(100, rows, p=odds / odds.sum())
+    columns = np.hstack(
+        [owned[groups[:, None], random.integers(0, 200, (rows, 40))], random.integers(0, width, (rows, 160))]
+    )
+    values = (1 + random.poisson(1, columns.size)).astype("f4")
+    vectors = values, columns.ravel().astype("i4"), np.arange(0, columns.size + 1, 200, dtype="i4")
+    table = scipy.sparse.csr_array(vectors, (rows, width))
+    table.sum_duplicates()
+    return table

@@ -5,10 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import contenders, tables
-from benchmarks.harness import Report, measure
+from benchmarks.harness import HEADER, Report, measure
 
 SHAPES = ((2_000_000, 128, 10), (200_000, 1024, 32))
-HEADER = ("", "time", "peak memory", "largest error")
 
 
 def run(folder: Path, report: Report) -> None:
