@@ -132,7 +132,7 @@ def newest(model="m.zarr"):
     return (name, root["generations"][name]["rows"]) if name else (None, 0)
 
 
-def wait_for(condition, seconds=90):
+def wait_for(condition, seconds=45):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -67,12 +67,9 @@ def in_order(submissions: Iterator[Callable[[], Any]], ahead: int) -> Iterator[A
                 running.extend(submit() for submit in islice(submissions, ahead - len(running)))
                 if not running:
                     return
-                try:
-                    distributed.wait(running[0], timeout=_PATIENCE)
-                except TimeoutError:
-                    yield None
-                else:
-                    yield running.popleft().result()
+                with suppress(TimeoutError):
+                    running[0].exception(_PATIENCE)  # waits for it to end, either way
+                yield running.popleft().result() if running[0].done() else None
     finally:
         running.clear()  # the scheduler drops work that no client holds
 

@@ -53,7 +53,7 @@ class _Ranges(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         stop = min(self._position + len(buffer), self._size)
-        data = _file_system().cat_file(self._url, self._position, stop) if stop > self._position else b""
+        data = _file_system().cat_file(self._url, start=self._position, end=stop) if stop > self._position else b""
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
