@@ -23,7 +23,7 @@ from streampca.jobs.plan import Budget
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
 from streampca.model import Model
-from streampca.settings import Fitting, Reading, Running
+from streampca.settings import Fitting, Reading, Running, check_names
 from streampca.sources.base import Source
 from streampca.sources.objects import is_lazy, is_single_pass, sources_of
 from streampca.store.generations import Store
@@ -50,6 +50,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     n_components : a count, a share of the variance such as 0.95, or None for all that the method has.
     whiten : scale the scores to unit variance.
     copy, batch_size : taken for `IncrementalPCA`'s sake. Input is never changed, and `memory` sizes the blocks.
+    read : further reading settings for files, such as {"na_values": -9999, "variable": "sst"}.
     store : a folder that `fit` commits to, and resumes from when it is called again.
     memory : the most that a fit adds to the process, such as "400MB".
 
@@ -68,10 +69,12 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         center: bool = True,
         half_life: float | None = None,
         row_weights: str | None = None,
+        area_weights: bool = False,
         tolerance: float = 1e-4,
         passes: int | None = None,
         columns: Any = None,
         exclude: Any = None,
+        read: Mapping[str, Any] | None = None,
         store: Path | None = None,
         overwrite: bool = False,
         memory: int | str = "1GB",
@@ -88,10 +91,12 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.center = center
         self.half_life = half_life
         self.row_weights = row_weights
+        self.area_weights = area_weights
         self.tolerance = tolerance
         self.passes = passes
         self.columns = columns
         self.exclude = exclude
+        self.read = read
         self.store = store
         self.overwrite = overwrite
         self.memory = memory
@@ -122,9 +127,8 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     def transform(self, X: Any) -> Any:
         """The scores of rows: float32 for float32 input, and otherwise float64. Lazy for dask input."""
-        return self._mapped(
-            apply.scoring(self._fitted.record, self._model, Reading.pick(self._settings)), X, sources_of(X)
-        )
+        mapping = apply.scoring(self._fitted.record, self._model, Reading.pick(self._settings))
+        return self._mapped(mapping, X, sources_of(X, mapping.reading))
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """Fit, then read the rows again for their scores."""
@@ -136,7 +140,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         """The rows that scores stand for."""
         in_order = hasattr(X, "columns") and "PC1" not in X.columns  # as set_output names them
         X = np.asarray(X) if in_order else X
-        sources = sources_of(X)
+        sources = sources_of(X, Reading())
         return self._mapped(apply.reconstruction(self._fitted.record, self._model, sources[0]), X, sources)
 
     def merge(self, *others: StreamingPCA) -> Self:
@@ -248,12 +252,13 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     @property
     def _settings(self) -> Mapping[str, Any]:
         given = {name: value for name, value in vars(self).items() if value is not None}
-        return {"n_components": "all"} | given
+        check_names(self.read or {}, "read")
+        return {"n_components": "all", **(self.read or {}), **given}
 
     def _request(self, X: Any, sample_weight: Any) -> Request:
         settings = self._settings
         groups = Fitting.pick(settings), Reading.pick(settings), Running.pick(settings)
-        return Request(sources_of(X, sample_weight), *groups)
+        return Request(sources_of(X, groups[1], sample_weight), *groups)
 
     def _check_count(self, width: int) -> None:
         if isinstance(self.n_components, int | np.integer) and self.n_components > width:

@@ -85,6 +85,9 @@ class Fitting(Settings):
     whiten: bool = _setting(False, "scale the scores to unit variance")
     half_life: float | None = _setting(None, "forget: a row counts half as much after this many more", "ROWS", gt=0)
     row_weights: str | None = _setting(None, "the column that says how many times each row counts", "COLUMN")
+    area_weights: bool = _setting(
+        False, "weight the cells of a grid by the square root of the cosine of their latitude"
+    )
     tolerance: float = _setting(1e-4, "the relative error in a variance at which refining stops", "ERROR", gt=0, lt=1)
     passes: int | None = _setting(
         None, "the most passes over the input, the first included; by default 20, or 1 for oja and gha", "N", ge=1
@@ -104,6 +107,31 @@ class Reading(Settings):
 
     columns: Names = _setting((), "fit only these columns: names, patterns, or positions from 0", "LIST")
     exclude: Names = _setting((), "keep these columns out of the fit, as row labels", "LIST")
+    na_values: Names = _setting(
+        (), "numbers that mean a gap, such as -9999, or WVHT=99 for one column; 'none' says that there are none", "LIST"
+    )
+    variable: str | None = _setting(
+        None, "the array, layer, sheet or list column to read, where a file has several", "NAME"
+    )
+    transpose: bool = _setting(False, "the file has a row for each variable and a column for each observation")
+    row_axes: Names = _setting(
+        (), "the axes of an array that make its rows, by name or position; by default the first", "LIST"
+    )
+    long: Names = _setting((), "the tag and value columns of a log that has one reading on each line", "TAG,VALUE")
+    every: str | None = _setting(None, "the time between the rows made from a long log, such as 10s", "TIME")
+    max_age: str | None = _setting(
+        None, "how long a silent tag holds its last value; by default 1h, or 10 rows if that is longer", "TIME"
+    )
+    from_: str | None = _setting(None, "keep the rows from this time on", "TIME")
+    to: str | None = _setting(None, "keep the rows before this time", "TIME")
+    where: Names = _setting((), "keep the rows that pass all these comparisons, such as 'SPEED>100'", "LIST")
+
+    def over(self, stored: Self) -> Self:
+        return super().over(self.pick(stored.model_dump(exclude=set(PER_COMMAND))))
+
+
+# These say how the files of one command are to be taken, so a model does not pass them on to later ones.
+PER_COMMAND = frozenset({"transpose", "from_", "to"})
 
 
 class Running(Settings):
@@ -115,6 +143,7 @@ class Running(Settings):
     checkpoint_every: float | None = _setting(
         None, "time between checkpoints; by default 5 s, or longer to keep their cost low", "SECONDS", ge=0
     )
+    follow: bool = _setting(False, "keep reading as the files grow, until stopped")
     overwrite: bool = _setting(False, "replace what the output model holds, once the new one is whole")
     partial: bool = _setting(False, "use a model whose fit has not finished")
 

@@ -70,7 +70,7 @@ def path(request):
 
 
 def opened(path):
-    source = open_source(path)
+    source = open_source(path, Reading())
     source.bind(Reading(), source.new_columns(Reading()))
     return source
 

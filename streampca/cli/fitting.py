@@ -13,6 +13,7 @@ from streampca.errors import counted
 from streampca.jobs import fit as fit_job
 from streampca.jobs import merge as merge_job
 from streampca.jobs.request import Request
+from streampca.jobs.resume import inherited
 from streampca.settings import Fitting, Reading, Running
 from streampca.sources.discover import open_sources
 from streampca.store.generations import Store
@@ -21,8 +22,9 @@ from streampca.store.snapshot import Snapshot
 
 def fit(options: Namespace, settings: Mapping[str, Any], *, adding: bool = False) -> None:
     console, store, began = Console(), Store(options.model), time.monotonic()
-    sources = open_sources(options.sources, console.say)
-    groups = Fitting.pick(settings), Reading.pick(settings), Running.pick(settings)
+    reading = inherited(Reading.pick(settings), store) if adding else Reading.pick(settings)
+    sources = open_sources(options.sources, reading, console.say)
+    groups = Fitting.pick(settings), reading, Running.pick(settings)
     try:
         outcome = fit_job.fit(Request(sources, *groups, adding, resident_memory()), store, console)
     except (KeyboardInterrupt, SystemExit):

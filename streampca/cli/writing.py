@@ -22,21 +22,29 @@ from streampca.store.snapshot import Record
 
 
 def transform(options: Namespace, settings: Mapping[str, Any]) -> None:
-    _write(options, settings, lambda record, model, _: apply.scoring(record, model, Reading.pick(settings)))
+    _write(
+        options, settings, lambda record, model, _: apply.scoring(record, model, Reading.pick(settings)), scores=True
+    )
 
 
 def reconstruct(options: Namespace, settings: Mapping[str, Any]) -> None:
-    _write(options, settings, lambda record, model, sources: apply.reconstruction(record, model, sources[0]))
+    _write(
+        options, settings, lambda record, model, sources: apply.reconstruction(record, model, sources[0]), scores=False
+    )
 
 
 def _write(
     options: Namespace,
     settings: Mapping[str, Any],
     make: Callable[[Record, Model, Sequence[Source]], apply.Mapping],
+    *,
+    scores: bool,
 ) -> None:
     console, running = Console(), Running.pick(settings)
     record, model = Store(options.model).load_model(newest=running.partial, unfinished=running.partial)
-    sources = open_sources(options.sources, console.say)
+    sources = open_sources(
+        options.sources, Reading.pick(settings).over(record.reading) if scores else Reading(), console.say
+    )
     mapping = make(record, model, sources)
     if folder.is_folder(options.output):
         identity = f"{options.handler} {model_digest(model)} {mapping.reading.model_dump_json()}"

@@ -26,6 +26,7 @@ _CHECKED_PIECES = 2  # before the cursor of a source that has grown: the last on
 def describe(source: Source, *, recognisable: bool = True) -> Entry:
     """A new entry for a source, with nothing read yet."""
     entry = Entry(name=source.name, location=source.location, stamp=source.stamp, size=source.size)
+    entry.reading = source.reading.model_dump(mode="json", exclude_defaults=True)
     if not (source.rereadable and recognisable):
         return entry
     entry.rereadable = True
@@ -83,12 +84,13 @@ def match(sources: Sequence[Source], entries: Sequence[Entry]) -> list[Entry]:
     return [found.get(index) or fresh[index] for index in range(len(sources))]
 
 
-def reopen(entry: Entry, reading: Reading, columns: Columns, client: Any) -> Source | None:
+def reopen(entry: Entry, columns: Columns, client: Any) -> Source | None:
     """The source of an entry, if it is still where it was and still holds what was read."""
     if not (entry.rereadable and entry.location):
         return None
     try:
-        source = open_source(entry.location)
+        reading = Reading.pick(entry.reading)
+        source = open_source(entry.location, reading)
         source.bind(reading, columns)
         if client is not None:
             from streampca.jobs.cluster import adopt

@@ -50,6 +50,15 @@ def columns_of(record: Record) -> Columns:
     return Columns(record.columns, record.named, record.labels, record.settings.row_weights)
 
 
+def inherited(reading: Reading, store: Store) -> Reading:
+    """An update's reading settings, which are needed to open its sources before the run begins."""
+    root = store.root()
+    for name in reversed(root.generations):
+        with suppress(DamagedStoreError):
+            return reading.over(store.record(name, root).reading)
+    return reading
+
+
 def afresh(request: Request, *, stored: bool, pointer: Pointer = "current") -> Start:
     columns = request.leading.new_columns(request.reading, request.fitting.row_weights)
     for source in request.sources:

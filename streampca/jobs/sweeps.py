@@ -36,7 +36,7 @@ class Origins:
         found = {entry.id: source for source, entry in self.named}
         for entry in self.record.sources:
             if entry.id not in found and entry.rows:
-                source = reopen(entry, self.record.reading, columns_of(self.record), self.client)
+                source = reopen(entry, columns_of(self.record), self.client)
                 if source is None:
                     return None
                 found[entry.id] = source

@@ -24,7 +24,8 @@ def header_of(schema: Any) -> Header:
     saved = json.loads((schema.metadata or {}).get(b"pandas", "{}"))
     index = [name for name in saved.get("index_columns", []) if isinstance(name, str)]
     labels = (i for i, field in enumerate(schema) if not is_number(field.type) or field.name in index)
-    return Header.of(tuple(schema.names), frozenset(labels))
+    times = [i for i, field in enumerate(schema) if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)]
+    return Header.of(tuple(schema.names), frozenset(labels), tuple(times[:1]))
 
 
 def to_rows(batch: Any, dtype: np.dtype[Any]) -> Table:

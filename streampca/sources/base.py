@@ -47,6 +47,7 @@ class Source(ABC):
     name: str
     header: Header
     selection: Selection
+    reading = Reading()
     location: str | None = None  # where to open it again
     stamp: str | None = None  # differs whenever the content may differ
     rereadable = True
@@ -143,6 +144,7 @@ class Source(ABC):
         """Settle which columns are read. For an output (`labelled`), blocks carry the row labels too."""
         with self.blamed():
             self.selection = select(self.header, reading, columns, extras_are_labels=labelled)
+        self.reading = reading
         self.labelled, self.weighted = labelled, columns.weights is not None and not labelled
 
     def holds(self, ranges: Sequence[tuple[int, int, int]], sizes: Sizes) -> bool:

@@ -9,6 +9,7 @@ import zarr
 
 from streampca.blocks import Block, Table, regrouped, spans
 from streampca.errors import InputError, listed
+from streampca.settings import Reading
 from streampca.sources.base import Sizes, check_real, table_shape
 from streampca.sources.columns import Header
 from streampca.sources.files import File
@@ -60,7 +61,7 @@ class ChunkedSource(RowSource):
         return part
 
 
-def open_zarr(file: File) -> ChunkedSource:
+def open_zarr(file: File, reading: Reading) -> ChunkedSource:
     node = zarr.open(file.location, mode="r")
     if isinstance(node, zarr.Group):
         if "current" in node.attrs and "format" in node.attrs:

@@ -20,16 +20,17 @@ class Header:
     names: tuple[str, ...]
     named: bool  # otherwise the names are positions
     labels: frozenset[int] = frozenset()  # those that are not measurements
+    times: tuple[int, ...] = ()  # the labels that together give a row's time, largest unit first
 
     @staticmethod
     @lru_cache(maxsize=8)  # thousands of files with the same columns then share one header
-    def of(names: tuple[str, ...], labels: frozenset[int] = frozenset()) -> Header:
-        return Header(distinct(names), True, labels)
+    def of(names: tuple[str, ...], labels: frozenset[int] = frozenset(), times: tuple[int, ...] = ()) -> Header:
+        return Header(distinct(names), True, labels, times)
 
     @staticmethod
     @lru_cache(maxsize=8)
-    def unnamed(width: int, labels: frozenset[int] = frozenset()) -> Header:
-        return Header(tuple(map(str, range(width))), False, labels)
+    def unnamed(width: int, labels: frozenset[int] = frozenset(), times: tuple[int, ...] = ()) -> Header:
+        return Header(tuple(map(str, range(width))), False, labels, times)
 
 
 @dataclass(frozen=True)

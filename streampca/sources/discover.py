@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import PurePath
 
 from streampca.errors import InputError, counted, listed
+from streampca.settings import Reading
 from streampca.sources import remote
 from streampca.sources.base import Source, blaming
 from streampca.sources.files import File
@@ -27,7 +28,7 @@ _FORMATS = {
 _TEXT_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".dat")
 
 
-def open_sources(names: Sequence[str], say: Callable[[str], None]) -> list[Source]:
+def open_sources(names: Sequence[str], reading: Reading, say: Callable[[str], None]) -> list[Source]:
     """Open files, folders, patterns and standard input. A file that is named twice is opened once."""
     paths: dict[str, str] = {}
     for name in names:
@@ -36,18 +37,18 @@ def open_sources(names: Sequence[str], say: Callable[[str], None]) -> list[Sourc
             if place in paths:
                 say(f"{path} is named more than once, and is read once.")
             paths.setdefault(place, path)
-    return [open_source(path) for path in paths.values()]
+    return [open_source(path, reading) for path in paths.values()]
 
 
-def open_source(path: str) -> Source:
+def open_source(path: str, reading: Reading) -> Source:
     with blaming("standard input" if path == "-" else path):
         if path == "-" or (not is_remote(path) and _is_pipe(path)):
             from streampca.sources.text.feeds import PipeFeed
             from streampca.sources.text.source import TextSource
 
             if path == "-":
-                return TextSource(PipeFeed(0), "standard input")
-            return TextSource(PipeFeed(os.open(path, os.O_RDONLY)), path)
+                return TextSource(PipeFeed(0), "standard input", reading)
+            return TextSource(PipeFeed(os.open(path, os.O_RDONLY)), path, reading)
         file = File.at(path)
         if file.size == 0:
             raise InputError("it is empty.")
@@ -56,9 +57,9 @@ def open_source(path: str) -> Source:
             from streampca.sources.text.feeds import FileFeed
             from streampca.sources.text.source import TextSource
 
-            return TextSource(FileFeed(file), path)
+            return TextSource(FileFeed(file), path, reading)
         module, name = opener.split(".")
-        source: Source = getattr(import_module(f"streampca.sources.{module}"), name)(file)
+        source: Source = getattr(import_module(f"streampca.sources.{module}"), name)(file, reading)
         return source
 
 

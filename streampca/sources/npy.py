@@ -10,6 +10,7 @@ from numpy.lib import format as npy_format
 
 from streampca.blocks import Block, spans
 from streampca.errors import InputError
+from streampca.settings import Reading
 from streampca.sources.base import Sizes, check_real, table_shape
 from streampca.sources.columns import Header
 from streampca.sources.files import File, read_into
@@ -23,7 +24,7 @@ def read_header(handle: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]
 
 
 class NpySource(RowSource):
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, reading: Reading) -> None:
         file.describe(self)
         self._file = file
         with file.open() as handle:

@@ -18,6 +18,7 @@ import scipy.sparse
 
 from streampca.blocks import Block, Table
 from streampca.errors import InputError
+from streampca.settings import Reading
 from streampca.sources.base import Sizes, check_real, table_shape
 from streampca.sources.columns import Header
 from streampca.sources.files import File, read_into
@@ -105,7 +106,7 @@ def _unload(owner: weakref.ref[LoadedSparse]) -> None:
         _loaded = None
 
 
-def open_npz(file: File) -> RowSource:
+def open_npz(file: File, reading: Reading) -> RowSource:
     with file.open() as handle, np.load(handle) as arrays:
         if not {"format", "shape", "data"} <= set(arrays):
             raise InputError("it is not a sparse matrix as scipy.sparse.save_npz writes it.")

@@ -13,6 +13,7 @@ import zarr
 from sklearn.utils import check_array
 
 from streampca.errors import InputError, InputTypeError
+from streampca.settings import Reading
 from streampca.sources.base import Source, blaming
 from streampca.sources.chunked import ChunkedSource
 from streampca.sources.columns import Header
@@ -22,7 +23,7 @@ from streampca.sources.rows import RowSource, Weighted
 from streampca.sources.sparse import matrix_source
 
 
-def sources_of(data: Any, weights: Any = None) -> list[Source]:
+def sources_of(data: Any, reading: Reading, weights: Any = None) -> list[Source]:
     if weights is not None:
         return [_weighted(data, weights)]
     if is_lazy(data):
@@ -30,7 +31,7 @@ def sources_of(data: Any, weights: Any = None) -> list[Source]:
 
         return [DaskSource(data)]
     if paths := _paths(data):
-        return open_sources(paths, logging.getLogger("streampca").info)
+        return open_sources(paths, reading, logging.getLogger("streampca").info)
     if isinstance(data, Iterator):
         return [IteratorSource(_table(block, least_rows=0) for block in data)]
     return [_table(data, least_rows=1)]

@@ -31,7 +31,7 @@ class ParquetSource(RowSource):
     reading_cost = 1500
     _label_bytes = 0  # of a row, where labels are read
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, reading: Reading) -> None:
         file.describe(self)
         self._file = file
         with file.open() as handle:

@@ -58,6 +58,7 @@ class Entry(BaseModel):
     location: str | None = None
     stamp: str | None = None
     size: int = 0
+    reading: dict[str, Any] = {}  # the settings that it was read with, where they are not the defaults
     rereadable: bool = False
     first_row: str | None = None  # digests of values, by which the source is known under any name
     opening: tuple[str, ...] = ()  # of runs of rows near its start

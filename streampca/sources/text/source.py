@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streampca.blocks import Block, Table, regrouped
 from streampca.errors import ConflictError, InputError
+from streampca.settings import Reading
 from streampca.sources.arrow import to_rows
 from streampca.sources.base import Digest, Piece, Sizes, Source
 from streampca.sources.text.feeds import FileFeed, PipeFeed
@@ -27,7 +28,7 @@ class TextSource(Source):
     least_spare = 8 << 20
     reading_cost = 5000
 
-    def __init__(self, feed: FileFeed | PipeFeed, name: str) -> None:
+    def __init__(self, feed: FileFeed | PipeFeed, name: str, reading: Reading) -> None:
         self.name, self._feed = name, feed
         self.rereadable = isinstance(feed, FileFeed)
         size = _HEAD
