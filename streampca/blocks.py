@@ -20,6 +20,16 @@ class Block:
 
     values: Any  # a Table, or a SciPy CSR array
     labels: Any = None  # a pyarrow.Table, where labels were asked for
+    times: Table | None = None  # in nanoseconds, where a step needed them
+    kept: Table | None = None  # the rows that --where, --from and --to chose; None for all
+    whole: Table | None = None  # the rows that have all their lags; None for all
+
+    @property
+    def fitted(self) -> Any:
+        """The values of the rows that a model learns from."""
+        masks = [mask for mask in (self.kept, self.whole) if mask is not None]
+        chosen = np.logical_and.reduce(masks)
+        return self.values if chosen.all() else self.values[chosen]
 
     def __len__(self) -> int:
         return int(self.values.shape[0])

@@ -15,6 +15,10 @@ class InputTypeError(InputError, TypeError):
     """The data is an object of a kind that cannot hold a table."""
 
 
+class NoRowsError(InputError):
+    """There is nothing to read, or nothing that the settings choose."""
+
+
 class SettingsError(StreamPCAError, ValueError):
     """A setting is out of range, or has no meaning beside another."""
 

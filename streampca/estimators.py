@@ -16,6 +16,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from streampca.blocks import Matrix, Table, Vector, quotient
 from streampca.errors import ConflictError, InputError, SettingsError, StreamPCAError
 from streampca.jobs import apply
+from streampca.jobs.binding import model_columns, new_columns, prepared
+from streampca.jobs.fill import filling
 from streampca.jobs.fit import fit
 from streampca.jobs.live import Live
 from streampca.jobs.merge import merge, save
@@ -69,6 +71,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         center: bool = True,
         half_life: float | None = None,
         row_weights: str | None = None,
+        lags: int | None = None,
         area_weights: bool = False,
         tolerance: float = 1e-4,
         passes: int | None = None,
@@ -91,6 +94,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.center = center
         self.half_life = half_life
         self.row_weights = row_weights
+        self.lags = lags
         self.area_weights = area_weights
         self.tolerance = tolerance
         self.passes = passes
@@ -107,7 +111,10 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit a table from the start: a path, a pattern, an array of any kind, a frame, or an iterator of blocks."""
         request = replace(self._request(X, sample_weight), client=_active_client() if is_lazy(X) else None)
-        self._check_count(len(request.leading.new_columns(request.reading, request.fitting.row_weights).names))
+        if not request.reading.long:
+            self._check_count(
+                len(model_columns(new_columns(request.leading, request.reading, request.fitting), request.fitting))
+            )
         store = None if self.store is None else Store(self.store)
         self._live = Live.of(fit(request, store, Reporter()).snapshot)
         return self
@@ -115,12 +122,12 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True, sample_weight: Any = None) -> Self:
         """Add rows in memory. Nothing is solved until a result is read, and nothing is stored until `save`."""
         request = self._request(X, sample_weight)
+        request = replace(request, sources=prepared(request.sources, request.reading))
         live = self._live if self.__sklearn_is_fitted__() else Live.begin(request)
         self._check_count(len(live.record.columns))
         live.use(request.fitting)
-        for source in request.sources:
-            with self._as_in_scikit_learn(source, len(live.record.columns)):
-                source.bind(request.reading.over(live.record.reading), live.columns)
+        with self._as_in_scikit_learn(request.sources[0], len(live.columns.names)):
+            live.bind(request.sources, request.reading)
         live.add(request.sources)
         self._live = live
         return self
@@ -128,7 +135,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def transform(self, X: Any) -> Any:
         """The scores of rows: float32 for float32 input, and otherwise float64. Lazy for dask input."""
         mapping = apply.scoring(self._fitted.record, self._model, Reading.pick(self._settings))
-        return self._mapped(mapping, X, sources_of(X, mapping.reading))
+        return self._mapped(mapping, X, prepared(sources_of(X, mapping.reading), mapping.reading))
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """Fit, then read the rows again for their scores."""
@@ -142,6 +149,12 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         X = np.asarray(X) if in_order else X
         sources = sources_of(X, Reading())
         return self._mapped(apply.reconstruction(self._fitted.record, self._model, sources[0]), X, sources)
+
+    def fill(self, X: Any) -> Any:
+        """The rows, with each gap estimated from the row's other values."""
+        reading = apply.reading_for(self._fitted.record, Reading.pick(self._settings))
+        sources = prepared(sources_of(X, reading), reading)
+        return self._mapped(filling(self._fitted.snapshot(), reading, sources[0]), X, sources)
 
     def merge(self, *others: StreamingPCA) -> Self:
         """Add the rows that other fitted estimators stand for. They are left as they are."""
@@ -222,13 +235,13 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._fitted.record.columns)
+        return len(self._fitted.columns.names)
 
     @property
     def feature_names_in_(self) -> Table:
         if not self._fitted.record.named:
             raise AttributeError("feature_names_in_ is set only where the columns have names.")
-        return np.array(self._fitted.record.columns, dtype=object)
+        return np.array(self._fitted.columns.names, dtype=object)
 
     @property
     def batch_size_(self) -> int:

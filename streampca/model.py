@@ -32,6 +32,7 @@ class Model:
     error_bound: float | None
     center: bool
     whiten: bool
+    shift: Vector | float = 0.0  # from the mean of the values that were seen to the estimated mean of all
 
     @property
     def explained_variance_ratio(self) -> Vector:
@@ -39,6 +40,11 @@ class Model:
         while max(ratio.sum(), np.cumsum(ratio)[-1]) > 1:  # rounding alone can lift the sum past 1
             ratio *= 1 - np.finfo(float).eps
         return ratio
+
+    @property
+    def centre(self) -> Vector:
+        """What is subtracted from rows before they are scored."""
+        return np.nan_to_num(self.mean + self.shift) if self.center else np.zeros_like(self.mean)
 
     @property
     def observed(self) -> Table:
@@ -59,13 +65,21 @@ class Model:
     def _sparse_scores(self, rows: Any) -> Matrix:
         """The mean is taken from the scores, so that the rows stay sparse."""
         weights = np.ascontiguousarray((self.components / self.scale).T)
-        scores: Matrix = rows @ weights - (np.nan_to_num(self.mean) @ weights if self.center else 0)
+        scores: Matrix = rows @ weights - self.centre @ weights
         for row in np.flatnonzero(~np.isfinite(scores).all(axis=1)):
             scores[row] = self._dense_scores(rows[[row]].toarray())[0]
         return scores
 
     def _dense_scores(self, rows: Table) -> Matrix:
-        standard = np.subtract(rows, np.nan_to_num(self.mean) if self.center else 0, dtype=np.float64)
+        scores: Matrix = self._standardized(rows) @ self.components.T
+        return scores
+
+    def fill(self, rows: Table) -> Matrix:
+        """The rows with their gaps estimated from the components."""
+        return np.where(np.isfinite(rows), rows, self._standardized(rows) * self.scale + self.centre + 0 * self.mean)
+
+    def _standardized(self, rows: Table) -> Matrix:
+        standard: Matrix = np.subtract(rows, self.centre, dtype=np.float64)
         standard[:, ~self.observed] = 0
         standard /= self.scale
         with np.errstate(invalid="ignore"):
@@ -74,8 +88,7 @@ class Model:
             standard[has_gap] = fill_gaps(
                 standard[has_gap], self.components, self.explained_variance, self.noise_variance
             )
-        scores: Matrix = standard @ self.components.T
-        return scores
+        return standard
 
     def reconstruct(self, scores: Table) -> Matrix:
         """The rows that the leading scores stand for."""
@@ -83,7 +96,7 @@ class Model:
         plain = scores * self._deviations[:kept] if self.whiten else scores
         rows: Matrix = plain @ self.components[:kept]
         rows *= self.scale
-        rows += self.mean if self.center else 0 * self.mean
+        rows += self.centre + 0 * self.mean  # a column that had no value has none here
         return rows
 
     def aligned(self, reference: Matrix | None) -> Model:

@@ -85,6 +85,9 @@ class Fitting(Settings):
     whiten: bool = _setting(False, "scale the scores to unit variance")
     half_life: float | None = _setting(None, "forget: a row counts half as much after this many more", "ROWS", gt=0)
     row_weights: str | None = _setting(None, "the column that says how many times each row counts", "COLUMN")
+    lags: int | None = _setting(
+        None, "set each row beside so many earlier ones (dynamic PCA); baseline chooses", "N", ge=0, le=1000
+    )
     area_weights: bool = _setting(
         False, "weight the cells of a grid by the square root of the cosine of their latitude"
     )
@@ -120,10 +123,13 @@ class Reading(Settings):
     long: Names = _setting((), "the tag and value columns of a log that has one reading on each line", "TAG,VALUE")
     every: str | None = _setting(None, "the time between the rows made from a long log, such as 10s", "TIME")
     max_age: str | None = _setting(
-        None, "how long a silent tag holds its last value; by default 1h, or 10 rows if that is longer", "TIME"
+        None, "how long a silent tag holds its last value; by default 8h, or 10 rows if that is longer", "TIME"
     )
     from_: str | None = _setting(None, "keep the rows from this time on", "TIME")
     to: str | None = _setting(None, "keep the rows before this time", "TIME")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = _setting(
+        None, "how to read a date such as 01/02/03: dmy, mdy or ymd", "ORDER"
+    )
     where: Names = _setting((), "keep the rows that pass all these comparisons, such as 'SPEED>100'", "LIST")
 
     def over(self, stored: Self) -> Self:
@@ -158,6 +164,12 @@ _NOT_IN_ORDER = "learns from the rows one after another"
 _CONFLICTS = {
     **{(f"--method {method}", other): _NOT_IN_ORDER for method in SEQUENTIAL for other in ("--scheduler", "merge")},
     **{(f"--method {method}", "a share for -k"): "needs a count in advance" for method in SEQUENTIAL},
+    **{
+        (step, other): "carries rows from block to block"
+        for step in ("--lags", "--long")
+        for other in ("--scheduler", "merge")
+    },
+    ("--follow", "--scheduler"): "reads on this machine",
     ("--row-weights", "sample_weight"): "already weights the rows",
 }
 
@@ -166,7 +178,9 @@ def check_combination(fitting: Fitting, *features: str) -> None:
     """Refuse settings that have no meaning beside each other, or beside these features."""
     used = {f"--method {fitting.method}", *features}
     used |= {
-        flag(name) for name in Fitting.model_fields if getattr(fitting, name) != Fitting.model_fields[name].default
+        flag(name)
+        for name in Fitting.model_fields
+        if getattr(fitting, name) not in (Fitting.model_fields[name].default, 0)
     }
     used |= {"a share for -k"} if isinstance(fitting.n_components, float) else set()
     for (first, second), reason in _CONFLICTS.items():

@@ -12,6 +12,7 @@ from streampca.cli.show import print_variances, remarks
 from streampca.errors import counted
 from streampca.jobs import fit as fit_job
 from streampca.jobs import merge as merge_job
+from streampca.jobs.follow import follow
 from streampca.jobs.request import Request
 from streampca.jobs.resume import inherited
 from streampca.settings import Fitting, Reading, Running
@@ -19,12 +20,17 @@ from streampca.sources.discover import open_sources
 from streampca.store.generations import Store
 from streampca.store.snapshot import Snapshot
 
+_READERS = 60 << 20  # the libraries that are loaded only once a file arrives
+
 
 def fit(options: Namespace, settings: Mapping[str, Any], *, adding: bool = False) -> None:
     console, store, began = Console(), Store(options.model), time.monotonic()
     reading = inherited(Reading.pick(settings), store) if adding else Reading.pick(settings)
-    sources = open_sources(options.sources, reading, console.say)
     groups = Fitting.pick(settings), reading, Running.pick(settings)
+    if groups[2].follow and options.sources != ["-"]:
+        console.say("Following. Stop with Ctrl-C.")
+        follow(options.sources, Request([], *groups, adding, resident_memory() + _READERS), store, console)
+    sources = open_sources(options.sources, reading, console.say)
     try:
         outcome = fit_job.fit(Request(sources, *groups, adding, resident_memory()), store, console)
     except (KeyboardInterrupt, SystemExit):

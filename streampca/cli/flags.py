@@ -12,7 +12,15 @@ from streampca.errors import SettingsError
 from streampca.settings import GROUPS, Fitting, Reading, check_names, flag
 
 _SOURCE_HELP = "a file, a folder, a quoted pattern, or - for standard input"
-_FITTING = (*Fitting.model_fields, *Reading.model_fields, "memory", "workers", "scheduler", "checkpoint_every")
+_FITTING = (
+    *Fitting.model_fields,
+    *Reading.model_fields,
+    "memory",
+    "workers",
+    "scheduler",
+    "checkpoint_every",
+    "follow",
+)
 _WRITING = ("memory", "workers", "scheduler", "partial")
 
 
@@ -66,6 +74,11 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("reconstruct", "writing.reconstruct", "write the rows that scores stand for", _WRITING)
     sub.add_argument("model", metavar="MODEL")
     sub.add_argument("sources", nargs="+", metavar="SCORES", help="what transform wrote")
+    _add_output(sub)
+
+    sub = command("fill", "writing.fill", "write rows with their gaps estimated", (*Reading.model_fields, *_WRITING))
+    sub.add_argument("model", metavar="MODEL")
+    sub.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCE_HELP)
     _add_output(sub)
 
     command("demo", "demo.demo", "fit a generated file that is several times the memory budget")
@@ -124,6 +137,6 @@ def _read_config(name: str) -> dict[str, Any]:
         raise SettingsError(f"Cannot read {name}: {error.strerror}.") from None
     except ValueError as error:
         raise SettingsError(f"{name} is not TOML in UTF-8: {error}.") from None
-    values = {key.replace("-", "_"): value for key, value in values.items()}
+    values = {"from_" if key == "from" else key.replace("-", "_"): value for key, value in values.items()}
     check_names(values, name)
     return values

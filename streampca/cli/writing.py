@@ -9,7 +9,9 @@ from typing import Any
 from streampca.cli.console import Console, resident_memory
 from streampca.errors import SettingsError
 from streampca.jobs import apply, folder
+from streampca.jobs.binding import prepared
 from streampca.jobs.describe import model_digest
+from streampca.jobs.fill import filling
 from streampca.jobs.plan import Budget
 from streampca.jobs.request import budget_for
 from streampca.model import Model
@@ -23,14 +25,22 @@ from streampca.store.snapshot import Record
 
 def transform(options: Namespace, settings: Mapping[str, Any]) -> None:
     _write(
-        options, settings, lambda record, model, _: apply.scoring(record, model, Reading.pick(settings)), scores=True
+        options, settings, lambda record, model, _: apply.scoring(record, model, Reading.pick(settings)), of_rows=True
     )
 
 
 def reconstruct(options: Namespace, settings: Mapping[str, Any]) -> None:
     _write(
-        options, settings, lambda record, model, sources: apply.reconstruction(record, model, sources[0]), scores=False
+        options, settings, lambda record, model, sources: apply.reconstruction(record, model, sources[0]), of_rows=False
     )
+
+
+def fill(options: Namespace, settings: Mapping[str, Any]) -> None:
+    def make(_record: Record, _model: Model, sources: Sequence[Source]) -> apply.Mapping:
+        snapshot = Store(options.model).load(partial=settings.get("partial", False))
+        return filling(snapshot, Reading.pick(settings), sources[0])
+
+    _write(options, settings, make, of_rows=True)
 
 
 def _write(
@@ -38,13 +48,12 @@ def _write(
     settings: Mapping[str, Any],
     make: Callable[[Record, Model, Sequence[Source]], apply.Mapping],
     *,
-    scores: bool,
+    of_rows: bool,
 ) -> None:
     console, running = Console(), Running.pick(settings)
     record, model = Store(options.model).load_model(newest=running.partial, unfinished=running.partial)
-    sources = open_sources(
-        options.sources, Reading.pick(settings).over(record.reading) if scores else Reading(), console.say
-    )
+    reading = apply.reading_for(record, Reading.pick(settings)) if of_rows else Reading()
+    sources = prepared(open_sources(options.sources, reading, console.say), reading)
     mapping = make(record, model, sources)
     if folder.is_folder(options.output):
         identity = f"{options.handler} {model_digest(model)} {mapping.reading.model_dump_json()}"

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from streampca.blocks import Block, Matrix, Table
 from streampca.errors import InputError, counted, listed
-from streampca.jobs.plan import Budget, Needs
+from streampca.jobs import binding
+from streampca.jobs.binding import columns_of
+from streampca.jobs.plan import Budget, Needs, Plan
 from streampca.jobs.pool import ordered_map
 from streampca.jobs.progress import Progress
 from streampca.jobs.reporter import Reporter
-from streampca.jobs.resume import columns_of
 from streampca.model import Model
 from streampca.settings import Reading
-from streampca.sources.base import Piece, Sizes, Source
+from streampca.sources.base import Sizes, Source, naming
 from streampca.sources.columns import Columns
+from streampca.steps.pipeline import Pipeline, Steps
 from streampca.store.snapshot import Record
 
 if TYPE_CHECKING:
     from streampca.sources.lazy import DaskSource
 
+R = TypeVar("R")
 _BLOCK_VALUES = 1 << 19
 WRITER_BYTES = 80 << 20  # a Parquet row group as it gathers and is encoded, and pandas, which pyarrow may load
 
@@ -39,16 +42,32 @@ class Mapping:
     reading: Reading
     model_bytes: int
     known_labels: tuple[str, ...] = ()
+    lags: int = 0
+
+    @property
+    def steps(self) -> Steps:
+        return Steps(self.reading, replace(self.takes, weights=None), self.lags)
 
 
 def score_names(count: int) -> tuple[str, ...]:
     return tuple(f"PC{number}" for number in range(1, count + 1))
 
 
+def reading_for(record: Record, asked: Reading) -> Reading:
+    """An output has every row of its input, unless the command itself chooses among them."""
+    return asked.over(record.reading).model_copy(update={"where": asked.where})
+
+
 def scoring(record: Record, model: Model, reading: Reading) -> Mapping:
     gives = score_names(len(model.components))
     return Mapping(
-        model.transform, columns_of(record), gives, reading.over(record.reading), model.components.nbytes, record.labels
+        model.transform,
+        columns_of(record),
+        gives,
+        reading_for(record, reading),
+        model.components.nbytes,
+        record.labels,
+        record.settings.lags or 0,
     )
 
 
@@ -78,14 +97,21 @@ def reconstruction(record: Record, model: Model, scores: Source) -> Mapping:
 
 def bind(mapping: Mapping, sources: Sequence[Source]) -> np.dtype[Any]:
     """Prepare the sources, and tell the dtype of the output: float32 for float32 input."""
-    for source in sources:
-        source.bind(mapping.reading, mapping.takes, labelled=True)
+    binding.bind(sources, replace(mapping.steps, columns=mapping.takes), labelled=True)
     single = all(source.dtype.kind == "f" and source.dtype.itemsize <= 4 for source in sources)
     return np.dtype(np.float32 if single else np.float64)
 
 
+def label_schemas(sources: Sequence[Source], reading: Reading) -> list[Any]:
+    if not reading.long:
+        return [source.label_schema for source in sources]
+    from streampca.steps.logs import row_labels
+
+    return [row_labels(np.zeros(0, np.int64), reading).schema]
+
+
 def needs_of(mapping: Mapping, *, sparse: bool = False) -> Needs:
-    width = len(mapping.gives) + (0 if sparse else len(mapping.takes.names))
+    width = len(mapping.gives) + (0 if sparse else len(mapping.takes.names) * (mapping.lags + 1))
     # Rows with gaps take six arrays to fill; the output is held while it waits and while it is encoded.
     model = mapping.model_bytes
     return Needs(4 * model, 2 * model, 2 * model, 64 * width, max(_BLOCK_VALUES // width, 1))
@@ -105,10 +131,10 @@ def write(
     from streampca.outputs.formats import Shape
 
     dtype = bind(mapping, sources)
-    shape = Shape.of((source.label_schema for source in sources), mapping.gives, dtype)
+    shape = Shape.of(label_schemas(sources, mapping.reading), mapping.gives, dtype)
     if (labels := shape.labels.names) and not target.keeps_labels(name):
         reporter.say(f"{name} holds only numbers, so it lacks the labels {listed(labels)}.")
-    elif new := [label for label in labels if label not in mapping.known_labels]:
+    elif new := [label for label in labels if label not in mapping.known_labels and not mapping.reading.long]:
         reporter.say(f"Not in the model, so passed on as labels: {listed(new)}.")
     blocks = apply(
         mapping, sources, dtype, replace(budget, used=budget.used + WRITER_BYTES), reporter, may_be_empty=may_be_empty
@@ -127,25 +153,54 @@ def apply(
 ) -> Iterator[Block]:
     """The output for bound sources, in order."""
     plan = budget.require(needs_of(mapping, sparse=all(source.sparse for source in sources)), sources, "This output")
-    sizes = replace(plan.sizes, piece_blocks=1, one_block=True)
 
-    def work(item: tuple[Source, Piece]) -> tuple[Source, float, list[Block]]:
-        source, piece = item
-        blocks = [Block(mapping.function(b.values).astype(dtype, copy=False), b.labels) for b in piece.read(None)]
-        return source, piece.done, blocks
+    def work(block: Block) -> Block:
+        values, labels = block.values, block.labels
+        if block.kept is not None:
+            values, labels = values[block.kept], labels and labels.filter(block.kept)
+        return Block(mapping.function(values).astype(dtype, copy=False), labels)
 
-    items = (None if piece is None else (source, piece) for source in sources for piece in source.every_piece(sizes))
     rows = 0
-    with Progress(reporter, "Writing", sources) as progress:
-        for source, done, blocks in filter(None, ordered_map(work, items, plan)):
-            yield from blocks
-            rows += sum(map(len, blocks))
-            progress.advance(source, sum(map(len, blocks)), done)
+    for block in map_blocks(work, sources, mapping.steps, plan, reporter):
+        rows += len(block)
+        if len(block):
+            yield block
     for source in sources:
         for remark in source.remarks:
             reporter.warn(remark)
     if rows == 0 and not may_be_empty:
         raise InputError(f"{listed(source.name for source in sources)}: there are no rows to read.")
+
+
+def map_blocks(
+    work: Callable[[Block], R], sources: Sequence[Source], steps: Steps, plan: Plan, reporter: Reporter
+) -> Iterator[R]:
+    """A function of every block, in order. Sequential steps are taken on this thread, and the rest on the workers."""
+    sizes, pipeline = replace(plan.sizes, piece_blocks=1, one_block=True), Pipeline(steps)
+
+    def tasks() -> Iterator[tuple[Source, float, Callable[[], Iterable[Block]]] | None]:
+        for index, source in enumerate(sources):
+            for piece in source.every_piece(sizes):
+                if piece is None:
+                    yield None
+                elif steps.sequential:
+                    with naming(source.name):
+                        for block in pipeline.run(source, str(index), piece.read(None)):
+                            yield source, piece.done, partial(list, [block])
+                else:
+                    yield source, piece.done, partial(Pipeline(steps).run, source, "", piece.read(None))
+        yield sources[-1], 1, pipeline.flush
+
+    def run(task: tuple[Source, float, Callable[[], Iterable[Block]]]) -> tuple[Source, float, int, list[R]]:
+        source, done, blocks = task
+        with naming(source.name):
+            results = [(len(block), work(block)) for block in blocks()]
+        return source, done, sum(rows for rows, _ in results), [result for _, result in results]
+
+    with Progress(reporter, "Writing", sources) as progress:
+        for source, done, rows, results in filter(None, ordered_map(run, tasks(), plan)):
+            yield from results
+            progress.advance(source, rows, done)
 
 
 def collect(mapping: Mapping, sources: Sequence[Source], dtype: np.dtype[Any], budget: Budget) -> Table:

@@ -123,7 +123,7 @@ def _add_share(
 ) -> tuple[T, list[Receipt]]:
     receipts = []
     for piece in filter(None, source.pieces(start, sizes, stop)):
-        total, receipt = add_piece(total, intake, source, index, piece, checksums=checksums)
+        total, receipt = add_piece(total, intake, Stretch(source, start, stop), index, piece, checksums=checksums)
         receipts.append(receipt)
     return total, receipts
 

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 
 from xxhash import xxh3_64
 
 from streampca.blocks import Matrix
-from streampca.errors import ClusterError, InputError, MemoryLimitError, SettingsError, counted, listed
+from streampca.errors import (
+    ClusterError,
+    DamagedStoreError,
+    MemoryLimitError,
+    NoRowsError,
+    SettingsError,
+    counted,
+    listed,
+)
 from streampca.jobs import methods, signals
+from streampca.jobs.binding import prepared, steps_of
 from streampca.jobs.checkpoints import Checkpoints
 from streampca.jobs.fold import Fold
+from streampca.jobs.matching import compact
 from streampca.jobs.plan import Budget
 from streampca.jobs.pool import blas_threads
 from streampca.jobs.progress import Progress
-from streampca.jobs.publish import anchor_of, publish, settle_tail
+from streampca.jobs.publish import anchor_of, held_rows, publish, settle_tail
 from streampca.jobs.refine import Refiner
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
@@ -26,10 +37,12 @@ from streampca.jobs.tasks import Receipt, Stretch
 from streampca.model import Model
 from streampca.settings import check_combination
 from streampca.sources.base import Source, naming
+from streampca.steps.pipeline import Pipeline
 from streampca.store.generations import Store
 from streampca.store.ledger import Entry, Mark, Tail
 from streampca.store.snapshot import Record, Snapshot, Sweep
 from streampca.updaters.moments import UnplannedGapError
+from streampca.updaters.summary import Summary
 
 Named = Sequence[tuple[Source, Entry]]
 
@@ -47,6 +60,7 @@ def fit(request: Request, store: Store | None, reporter: Reporter) -> Outcome:
     with ExitStack() as stack:
         if store is not None:
             stack.enter_context(store.writing())
+        request = replace(request, sources=prepared(request.sources, request.reading, _places(store, request)))
         budget = stack.enter_context(request.budget())
         stack.enter_context(blas_threads(budget.cores))
         start = afresh(request, stored=False) if store is None else resume(store, request, reporter)
@@ -56,13 +70,22 @@ def fit(request: Request, store: Store | None, reporter: Reporter) -> Outcome:
         return run.complete()
 
 
+def _places(store: Store | None, request: Request) -> set[str | None]:
+    """Where the long logs lie that a model has read, and so has found to be in time order."""
+    if store is None or not request.reading.long or request.running.overwrite or not (root := store.root()).current:
+        return set()
+    with suppress(DamagedStoreError):
+        return {entry.location for entry in store.record(root.current or "", root).sources}
+    return set()
+
+
 class _Run:
     def __init__(self, request: Request, start: Start, store: Store | None, budget: Budget, reporter: Reporter) -> None:
         self.reporter, self.before, self.budget = reporter, start.record, budget
         self.named: Named = list(zip(request.sources, start.entries, strict=True))
         record = start.opening_record()
         check_combination(record.resolved if start.record else record.settings, *request.features)
-        self.origins = Origins(record, self.named, budget.client)
+        self.origins = Origins(record, self.named, budget.client, request.one_pass)
         self.job = self._job(record, request.sources)
         choice = methods.choose(self.job)
         if choice.reason:
@@ -72,6 +95,7 @@ class _Run:
         self.anchor: Matrix | None = None
         self.sweep: Sweep | None = None
         self.stored_model: Model | None = None
+        self.completed: Summary | None = None
         self.mending = False
         summary = choice.blank
         if store is not None and start.generation is not None:
@@ -80,12 +104,22 @@ class _Run:
             summary, self.anchor, self.sweep = stored.summary, anchor_of(stored), stored.sweep
             self.mending = start.generation not in (root.current, root.pending)
             if stored.record.complete:
-                self.stored_model = stored.model
+                self.stored_model, self.completed = stored.model, stored.completed
             else:
                 stage = "refining, with" if stored.sweep else "from a checkpoint of"
                 reporter.say(f"Resuming {stage} {counted(stored.model.rows, 'row')}.")
-        intake = replace(choice.intake, weighted=request.sources[0].weighted)
-        self.fold = Fold(summary, choice.blank, intake, checksums=any(entry.rereadable for entry in start.entries))
+        intake = replace(
+            choice.intake,
+            weighted=choice.intake.weighted or request.sources[0].weighted,
+            steps=steps_of(record, start.reading),
+        )
+        self.fold = Fold(
+            summary,
+            choice.blank,
+            intake,
+            checksums=any(entry.rereadable for entry in start.entries),
+            carry=record.carry,
+        )
         first_cost = methods.commit_seconds(len(record.columns), choice.rank)
         every = request.running.checkpoint_every
         self.checkpoints = Checkpoints(store, start.pointer, start.generation, every, first_cost)
@@ -96,16 +130,11 @@ class _Run:
                 f"The unfinished run already holds {counted(self.before.streamed, 'row')} from a stream. "
                 "What arrives now is added to them, so send only the rest."
             )
+        places = (
+            {entry.location for entry in self.before.sources if entry.location and entry.held} if self.before else ()
+        )
         for entry in start.entries:
-            if (
-                self.before
-                and not entry.held
-                and any(
-                    e.location == entry.location and e.id != entry.id
-                    for e in self.before.sources
-                    if e.location and e.held
-                )
-            ):
+            if entry.location in places and not (entry.begun or request.one_pass):
                 reporter.warn(f"{entry.name} was read before with other content. All its rows now count as new ones.")
 
     def _job(self, record: Record, sources: Sequence[Source]) -> methods.Job:
@@ -116,15 +145,17 @@ class _Run:
         return methods.Job(record.settings, len(record.columns), sources, self.budget, self.before, refinable, gaps)
 
     def complete(self) -> Outcome:
-        rows_before = sum(entry.held for entry in self.before.sources) if self.before else 0
+        rows_before = held_rows(self.before) if self.before else 0
         self._read_new()
-        if not any(entry.held for _, entry in self.named):
-            raise InputError(f"{listed(source.name for source, _ in self.named)}: there are no rows to read.")
+        self.record = self.record.but(carry=self.fold.carry)
+        if not held_rows(self.record) or not any(entry.begun for _, entry in self.named):
+            chosen = " that the settings choose" if any(entry.begun for _, entry in self.named) else " to read"
+            raise NoRowsError(f"{listed(source.name for source, _ in self.named)}: there are no rows{chosen}.")
         same_rows = _extent(self.before) == _extent(self.record)
         same = same_rows and self.before is not None and self.before.resolved == self.record.resolved
-        unrefined = self.record.method == "svd" and self.record.passes == 1 and self.origins.sources is not None
-        if self.stored_model is not None and same and not (unrefined and self._is_rough(self.stored_model)):
-            done = Snapshot(self.record, self.stored_model, self.fold.total)
+        unrefined = self.record.passes == 1 and self.stored_model is not None and self._is_rough(self.stored_model)
+        if self.stored_model is not None and same and not (unrefined and self.origins.sources):
+            done = Snapshot(self.record, self.stored_model, self.fold.total, completed=self.completed)
         else:
             done = self._refined(self.sweep if same else None, same_rows=same_rows)
         for entry in self.record.sources:
@@ -136,7 +167,8 @@ class _Run:
 
     def _is_rough(self, model: Model) -> bool:
         settings = self.record.settings
-        return settings.most_passes("svd") > 1 and (model.error_bound or 0) > settings.tolerance
+        inexact = self.record.method == "svd" and (model.error_bound or 0) > settings.tolerance
+        return settings.most_passes(self.record.method) > 1 and (inexact or bool(model.missing[model.observed].any()))
 
     def _refined(self, sweep: Sweep | None, *, same_rows: bool) -> Snapshot:
         record = self.record if same_rows else self.record.but(passes=1)
@@ -171,8 +203,8 @@ class _Run:
             raise
 
     def _groups(self, todo: Named) -> Iterator[Named]:
-        """Sources to read in one go. Where rows have ages, an unfinished line is settled before the next source."""
-        if self.record.settings.half_life is None:
+        """Sources to read in one go. Where order matters, an unfinished line is settled before the next."""
+        if self.record.settings.half_life is None and not steps_of(self.record, self.record.reading).sequential:
             yield todo
             return
         unread = {entry.id for _, entry in todo}
@@ -181,7 +213,8 @@ class _Run:
             group.append((source, entry))
             if source.ends_open or entry is todo[-1][1]:
                 for other in self.record.sources:
-                    if other.id not in unread:
+                    if other.id not in unread and other.tail:
+                        self.fold.carry = other.tail.carry
                         self.fold.total = settle_tail(self.record, other, self.fold.total)
                 self.rows = self.record.rows
                 yield group
@@ -194,17 +227,18 @@ class _Run:
             # A stream was planned with gaps if that fits, so for a stream this ends in the refusal.
             choice = methods.choose(replace(self.job, stored=self.record, gaps=True))
             self.plan = choice.plan
-            self.fold.intake = replace(choice.intake, weighted=self.fold.intake.weighted)
+            self.fold.intake = replace(choice.intake, weighted=self.fold.intake.weighted, steps=self.fold.intake.steps)
             self._fold_in(todo, progress)
         for source, entry in todo:
-            entry.tail = self._tail(source, entry.cursor)
+            entry.tail = self._tail(source, entry)
+            compact(entry, source)
             for remark in source.remarks:
                 self.reporter.warn(remark)
-            if not entry.held and any(other.held for other in self.record.sources):
+            if not entry.begun and any(other.held for other in self.record.sources):
                 self.reporter.say(f"{source.name} has no rows.")
 
     def _fold_in(self, todo: Named, progress: Progress) -> None:
-        stretches = [Stretch(source, entry.cursor) for source, entry in todo]
+        stretches = [Stretch(source, entry.cursor, None, entry.id) for source, entry in todo]
         with closing(self.fold.run(stretches, self.plan)) as steps:
             for receipts in steps:
                 for receipt in receipts:
@@ -222,24 +256,27 @@ class _Run:
         self.rows += receipt.rows
         self.checkpoints.unsaved = True
 
-    def _tail(self, source: Source, cursor: int) -> Tail | None:
-        piece = source.tail(cursor)
+    def _tail(self, source: Source, entry: Entry) -> Tail | None:
+        piece = source.tail(entry.cursor)
         if piece is None:
             return None
-        digest = xxh3_64()
-        (block,) = piece.read(digest)
+        digest, pipeline = xxh3_64(), Pipeline(steps_of(self.record, source.reading), self.fold.carry)
         with naming(source.name):
-            self.fold.intake.split(block.values)
-        return Tail(mark=Mark(piece.start, piece.stop, digest.intdigest(), 1, 0, 0), values=block.values[0].tolist())
+            parts = [block.fitted for block in pipeline.run(source, entry.id, piece.read(digest))]
+            for part in parts:
+                self.fold.intake.split(part)
+        mark = Mark(piece.start, piece.stop, digest.intdigest(), sum(map(len, parts)), 0, 0)
+        values = [value for part in parts for value in part.ravel().tolist()]
+        return Tail(mark=mark._replace(gaps=sum(map(math.isnan, values))), values=values, carry=pipeline.carry())
 
     def _checkpoint(self) -> Snapshot | None:
         summary = self.fold.total
         if not summary.moments.spread.weight.any():
             return None
-        record = self.record.but(passes=1, stopped=None)
+        record = self.record.but(passes=1, stopped=None, carry=self.fold.carry)
         return Snapshot(record, publish(record, summary, self.anchor), summary, self.anchor)
 
 
 def _extent(record: Record | None) -> list[tuple[str, int, int]]:
-    entries = [entry for entry in record.sources if entry.held] if record else []
-    return [(entry.id, entry.rows, entry.tail.mark.checksum if entry.tail else 0) for entry in entries]
+    entries = [entry for entry in record.sources if entry.begun] if record else []
+    return [(entry.id, entry.rows + entry.cursor, entry.tail.mark.checksum if entry.tail else 0) for entry in entries]

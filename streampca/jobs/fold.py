@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import Generic
 
+from streampca.carry import Carry
 from streampca.jobs.intake import Intake, T
 from streampca.jobs.plan import Plan
 from streampca.jobs.pool import ordered_map
@@ -22,6 +23,7 @@ class Fold(Generic[T]):
     blank: T
     intake: Intake
     checksums: bool = False
+    carry: Carry | None = None
     stop: Event = field(default_factory=Event)
 
     def run(self, stretches: Sequence[Stretch], plan: Plan) -> Generator[list[Receipt], None, None]:
@@ -29,12 +31,16 @@ class Fold(Generic[T]):
         return self._on_threads(stretches, plan) if plan.client is None else self._on_cluster(stretches, plan)
 
     def _on_threads(self, stretches: Sequence[Stretch], plan: Plan) -> Generator[list[Receipt], None, None]:
+        if self.intake.steps and self.intake.steps.sequential:
+            plan = replace(plan, workers=1)
         alone = plan.workers == 1
 
         def work(item: tuple[int, Piece]) -> tuple[T, Receipt]:
             index, piece = item
             total = self.total if alone else self.blank
-            return add_piece(total, self.intake, stretches[index].source, index, piece, checksums=self.checksums)
+            return add_piece(
+                total, self.intake, stretches[index], index, piece, checksums=self.checksums, carry=self.carry
+            )
 
         items = (
             # Ctrl-C also stops whatever writes into a pipe, perhaps in the middle of a number.
@@ -45,7 +51,7 @@ class Fold(Generic[T]):
         for result in ordered_map(work, items, plan):
             receipts = []
             if result is not None:
-                receipts = [result[1]]
+                receipts, self.carry = [result[1]], result[1].carry
                 self.total = result[0] if alone else self.intake.join(self.total, result[0], result[1].rows)
                 del result  # it may be as large as the total
             yield receipts

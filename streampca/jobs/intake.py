@@ -11,6 +11,7 @@ import numpy as np
 from streampca.blocks import Vector, dense, is_sparse, spans
 from streampca.errors import InputError
 from streampca.settings import Fitting
+from streampca.steps.pipeline import Steps
 from streampca.updaters.moments import Batch
 from streampca.updaters.summary import Total
 
@@ -25,6 +26,7 @@ class Intake:
     single: bool = False  # products may be formed in float32
     sparse: bool = False  # the total takes sparse rows as they are
     room_for_gaps: bool = True
+    steps: Steps | None = None
 
     @classmethod
     def of(cls, fitting: Fitting) -> Intake:

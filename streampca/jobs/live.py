@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from streampca.blocks import dense
+from streampca.blocks import Table, dense, spans
 from streampca.errors import ConflictError
 from streampca.jobs import methods
+from streampca.jobs.binding import bind, columns_of, steps_of
 from streampca.jobs.intake import Intake
 from streampca.jobs.plan import Budget
-from streampca.jobs.publish import anchor_of, caveat, check_complete, publish, settle_tail, with_tails
+from streampca.jobs.publish import anchor_of, caveat, check_complete, held_rows, publish, settle_tail, with_tails
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
-from streampca.jobs.resume import afresh, columns_of
+from streampca.jobs.resume import afresh
 from streampca.model import Model
-from streampca.settings import Fitting, check_combination, differences
+from streampca.settings import Fitting, Reading, check_combination, differences
 from streampca.sources.base import Sizes, Source
+from streampca.steps.pipeline import Pipeline
 from streampca.store.ledger import Entry
 from streampca.store.snapshot import Record, Snapshot
 from streampca.updaters.moments import Moments
@@ -44,13 +46,15 @@ class Live:
     def begin(cls, request: Request) -> Live:
         check_combination(request.fitting, *request.features)
         start = afresh(request, stored=False)
-        job = methods.Job(request.fitting, len(start.columns.names), request.sources, Budget(request.running))
+        job = methods.Job(
+            request.fitting, len(start.opening_record().columns), request.sources, Budget(request.running)
+        )
         choice = methods.choose(job)
         return cls(start.opening_record().but(method=choice.method, rank=choice.rank, sources=()), choice.blank)
 
     @property
     def rows(self) -> int:
-        return sum(entry.held for entry in self.record.sources)
+        return held_rows(self.record)
 
     def use(self, fitting: Fitting) -> None:
         """Go on under these settings, if the summary can serve them."""
@@ -64,7 +68,10 @@ class Live:
 
     def add(self, sources: Sequence[Source]) -> None:
         """Take the rows of bound sources as new ones: all of them, or none if any is bad."""
-        intake = replace(Intake.of(self.record.settings), weighted=sources[0].weighted)
+        intake = replace(
+            Intake.of(self.record.settings),
+            weighted=sources[0].weighted or self.record.settings.row_weights is not None,
+        )
         if intake != self._intake:
             self._flush()
             self._intake = intake
@@ -78,25 +85,40 @@ class Live:
             self._open_entry()
         assert self._entry is not None
         summary, count, rows = self._summary, self._count, 0
-        for block in (block for source in sources for block in source.blocks(Sizes(shape[0]))):
-            intake.split(block.values)
-            if count + len(block) > shape[0]:
+        pipeline = Pipeline(steps_of(self.record, sources[0].reading), self.record.carry)
+        for values in self._tables(sources, pipeline, shape[0]):
+            intake.split(values)
+            if count + len(values) > shape[0]:
                 summary, count = intake.add(summary, self._waiting[:count]), 0
                 # Rows of earlier calls must not be lost with this one, and their place is about to be reused.
                 if rows:
                     self._flush()
                 else:
                     self._summary, self._count = summary, 0
-            self._waiting[count : count + len(block)] = dense(block.values)
-            count, rows = count + len(block), rows + len(block)
+            self._waiting[count : count + len(values)] = values
+            count, rows = count + len(values), rows + len(values)
+        if pipeline.steps.sequential:
+            self.record = self.record.but(carry=pipeline.carry())
         self._summary, self._count, self._solved = summary, count, None
         self._entry.rows += rows
+
+    def bind(self, sources: Sequence[Source], reading: Reading) -> None:
+        bind(sources, steps_of(self.record, reading.over(self.record.reading)))
+
+    @staticmethod
+    def _tables(sources: Sequence[Source], pipeline: Pipeline, height: int) -> Iterator[Table]:
+        for source in sources:
+            # Batches in memory follow one another, as a file's do not.
+            for block in pipeline.run(source, source.location or "partial_fit", source.blocks(Sizes(height))):
+                values = dense(block.fitted)
+                yield from (values[low:high] for low, high in spans(0, len(values), height))
 
     def _open_entry(self) -> None:
         entries = [entry.copied() for entry in self.record.sources]
         self._entry = Entry(name="partial_fit")
         self.record = self.record.but(complete=True, passes=1, stopped=None, sources=(*entries, self._entry))
-        for entry in entries if self.record.settings.half_life else ():
+        for entry in entries if self.record.settings.half_life or self.record.carry else ():
+            self.record = self.record.but(carry=entry.tail.carry) if entry.tail else self.record
             self._summary = settle_tail(self.record, entry, self._summary)
 
     @property
@@ -110,7 +132,7 @@ class Live:
     def snapshot(self) -> Snapshot:
         solved = self._solve()
         record = solved.record.but(sources=tuple(entry.copied() for entry in solved.record.sources))
-        return Snapshot(record, solved.model, solved.summary, solved.anchor)
+        return replace(solved, record=record)
 
     def _solve(self) -> Snapshot:
         if self._solved is None:

@@ -8,17 +8,19 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from streampca.errors import ConflictError, InputError
+from streampca.jobs.binding import bind, steps_of
 from streampca.settings import Reading
-from streampca.sources.base import Sizes, Source
-from streampca.sources.columns import Columns
+from streampca.sources.base import Sizes, Source, feed
 from streampca.sources.discover import open_source
 from streampca.store.ledger import Entry, Mark
+from streampca.store.snapshot import Record
 
 # Looking at sources comes before the plan, so it takes small steps.
 _LOOKING = Sizes(block_rows=64, piece_blocks=1 << 10, spare=32 << 20)
+_SMALL_MARK, _MOST_SMALL_MARKS = 4096, 256
 _RUN = 16
 _CHECKED_PIECES = 2  # before the cursor of a source that has grown: the last one alone may be a single line
 
@@ -84,14 +86,14 @@ def match(sources: Sequence[Source], entries: Sequence[Entry]) -> list[Entry]:
     return [found.get(index) or fresh[index] for index in range(len(sources))]
 
 
-def reopen(entry: Entry, columns: Columns, client: Any) -> Source | None:
+def reopen(entry: Entry, record: Record, client: Any) -> Source | None:
     """The source of an entry, if it is still where it was and still holds what was read."""
     if not (entry.rereadable and entry.location):
         return None
     try:
         reading = Reading.pick(entry.reading)
         source = open_source(entry.location, reading)
-        source.bind(reading, columns)
+        bind([source], steps_of(record, reading))
         if client is not None:
             from streampca.jobs.cluster import adopt
 
@@ -99,6 +101,22 @@ def reopen(entry: Entry, columns: Columns, client: Any) -> Source | None:
         return source if match([source], [entry])[0].id == entry.id else None
     except InputError:
         return None
+
+
+def compact(entry: Entry, source: Source) -> None:
+    """Join a long run of small marks, such as a file that is followed leaves, so that the ledger stays small."""
+    marks, count = entry.marks, 0
+    while count < len(marks) - 1 and marks[-1 - count].rows < _SMALL_MARK:
+        mark, later = marks[-1 - count], marks[-count] if count else None
+        if later and mark.first_row + mark.rows != later.first_row:
+            break
+        count += 1
+    if count > _MOST_SMALL_MARKS and entry.rereadable and source.location:
+        run, digest = marks[-count:], xxh3_64()
+        for part in source.content(run[0].start, run[-1].stop, _LOOKING):
+            feed(digest, part)
+        rows, gaps = sum(mark.rows for mark in run), sum(mark.gaps for mark in run)
+        marks[-count:] = [Mark(run[0].start, run[-1].stop, digest.intdigest(), rows, gaps, run[0].first_row)]
 
 
 def _continues(source: Source, new: Entry, entry: Entry, *, in_place: bool) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 from uuid import uuid4
 
+import numpy as np
+
 from streampca.errors import ConflictError, listed
 from streampca.jobs.intake import Intake
 from streampca.jobs.publish import caveat, check_complete, publish, settle_tail
@@ -28,7 +30,7 @@ def merge(models: Iterable[tuple[str, Snapshot]], asked: Fitting, reporter: Repo
         stopped=None,
         sources=(),
     )
-    check_combination(first.record.resolved, "merge")
+    check_combination(first.record.resolved, "merge", *["--long"] * bool(first.record.reading.long))
     summary, owners = first.summary.blank(), dict[str, tuple[int, str]]()
     for index, (name, snapshot) in enumerate(chain([(first_name, first)], remaining)):
         order = _column_order(record, first_name, snapshot.record, name)
@@ -84,6 +86,8 @@ def _column_order(first: Record, first_name: str, other: Record, name: str) -> l
 def _moved(entry: Entry, rows_before: int, order: list[int] | None) -> Entry:
     marks = [mark._replace(first_row=mark.first_row + rows_before) for mark in entry.marks]
     tail = entry.tail
-    if tail is not None and order is not None:
-        tail = tail.model_copy(update={"values": [*tail.row[order], *tail.row[len(order) :]]})
+    if tail is not None and tail.values and order is not None:
+        tail = tail.model_copy(
+            update={"values": np.hstack([tail.rows[:, order], tail.rows[:, len(order) :]]).ravel().tolist()}
+        )
     return entry.model_copy(update={"marks": marks, "tail": tail, "in_progress": False})

@@ -65,7 +65,11 @@ class Job:
 
     @property
     def may_use_single(self) -> bool:
-        plain = self.fitting.half_life is None and not any(source.weighted for source in self.sources)
+        plain = (
+            self.fitting.half_life is None
+            and not self.fitting.lags
+            and not any(source.weighted for source in self.sources)
+        )
         return plain and not self.gaps and self.refinable and all(source.dtype == np.float32 for source in self.sources)
 
 

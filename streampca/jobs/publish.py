@@ -6,27 +6,44 @@ import numpy as np
 
 from streampca.blocks import Matrix
 from streampca.errors import InputError, SettingsError, counted, listed
+from streampca.jobs.binding import steps_of
 from streampca.jobs.intake import Intake, T
 from streampca.jobs.methods import check_capacity
 from streampca.model import Model
+from streampca.steps.pipeline import Pipeline
 from streampca.store.ledger import Entry
 from streampca.store.snapshot import Record, Snapshot
 from streampca.updaters.exact import Exact
 from streampca.updaters.summary import Summary, solve
 
 
+def open_rows(record: Record) -> list[Matrix]:
+    """The rows that are not yet final: unfinished last lines, and the row that a long log has begun."""
+    tails = [entry.tail for entry in record.sources if entry.tail]
+    rows = [tail.rows for tail in tails]
+    if record.reading.long:
+        carry = tails[-1].carry if tails else record.carry
+        rows += [block.fitted for block in Pipeline(steps_of(record, record.reading), carry).flush()]
+    return [part for part in rows if len(part)]
+
+
+def held_rows(record: Record) -> int:
+    return record.rows + sum(map(len, open_rows(record)))
+
+
 def with_tails(record: Record, total: T) -> T:
-    rows = [entry.tail.row for entry in record.sources if entry.tail]
-    return Intake.of(record.settings).add(total, np.array(rows)) if rows else total
+    rows = open_rows(record)
+    return Intake.of(record.settings).add(total, np.vstack(rows)) if rows else total
 
 
 def settle_tail(record: Record, entry: Entry, summary: Summary) -> Summary:
-    """Make an unfinished last line final. Where rows have ages, it must take its place before later ones."""
+    """Make an unfinished last line final. Where the order of rows matters, it must come before later ones."""
     if entry.tail is None:
         return summary
-    summary = Intake.of(record.settings).add(summary, entry.tail.row[None])
+    if entry.tail.mark.rows:
+        summary = Intake.of(record.settings).add(summary, entry.tail.rows)
     entry.marks.append(entry.tail.mark._replace(first_row=record.rows))
-    entry.rows, entry.tail = entry.rows + 1, None
+    entry.rows, entry.tail = entry.held, None
     return summary
 
 
@@ -34,7 +51,7 @@ def publish(record: Record, summary: Summary, anchor: Matrix | None) -> Model:
     """Solve a summary together with the rows that are not yet final."""
     whole = with_tails(record, summary)
     _check_range(record, whole)
-    return solve(whole, sum(entry.held for entry in record.sources), record.settings).aligned(anchor)
+    return solve(whole, held_rows(record), record.settings).aligned(anchor)
 
 
 def _check_range(record: Record, summary: Summary) -> None:
@@ -81,7 +98,7 @@ def caveat(snapshot: Snapshot) -> str | None:
             "The smallest variances may be less exact than 1e-5, since some of the rows were summed in float32 "
             "and cannot be read again; error_bound says by how much. Keep fewer components, or fit the sources anew."
         )
-    error = "" if bound is None else f" The variances may be too small by up to {100 * bound:.2g}%."
+    error = "" if bound is None else f" The variances may be too small by up to {100 * bound / (1 + bound):.3g}%."
     if record.stopped == "passes":
         return f"Refining stopped at --passes, after {counted(record.passes, 'pass')}, short of --tolerance.{error}"
     if record.method == "svd" and record.passes == 1 and bound is not None and bound > record.settings.tolerance:

@@ -18,6 +18,7 @@ from streampca.sources.base import Source
 from streampca.store.snapshot import Snapshot, Sweep
 from streampca.updaters import krylov
 from streampca.updaters.exact import Exact
+from streampca.updaters.gaussian import FIRST_DOUBT, Expectation, Gaussian
 from streampca.updaters.hebbian import Hebbian
 from streampca.updaters.krylov import Lanczos
 from streampca.updaters.summary import Frame, Summary, frame_of, solve, wanted
@@ -36,7 +37,10 @@ class Refiner:
 
     def finish(self) -> Snapshot:
         summary, record = self.first.summary, self.first.record
-        if isinstance(summary, Exact) and not summary.keeps_promise(self.first.model) and self._sources:
+        model = self.first.model
+        if isinstance(summary, Exact) and model.missing[model.observed].any() and self._has_passes:
+            done = self._by_expectation(summary)
+        elif isinstance(summary, Exact) and not summary.keeps_promise(self.first.model) and self._sources:
             done = self._refitted()
         elif isinstance(summary, Sketch) and not self._meets_tolerance(summary) and self._has_passes:
             done = self._by_lanczos(summary)
@@ -77,6 +81,37 @@ class Refiner:
         start = self.first.sweep or Sweep(None, blank)
         summary = self.sweeper.sweep("Refitting", self.first, start, blank, intake, self.plan)
         return self._result(summary, publish(self.first.record, summary, self.first.anchor), 2, None)
+
+    def _by_expectation(self, summary: Exact) -> Snapshot:
+        """Expectation-maximization. Only the pieces that have gaps are read, unless the order of rows matters."""
+        record, rough, settings = self.first.record, self.first.model, self.first.record.settings
+        whole = with_tails(record, summary)
+        intake = replace(self.intake, single=False, room_for_gaps=True)
+        gaps_only = settings.half_life is None and not (intake.steps and intake.steps.sequential)
+        start = self.first.sweep or Sweep(2, Expectation(Gaussian.of(whole, FIRST_DOUBT), summary.blank()))
+        values = None
+        while True:
+            blank = Expectation(start.total.gaussian, summary.blank())
+            expected = self.sweeper.sweep(
+                f"Pass {start.refiner}", self.first, start, blank, intake, self.plan, gaps_only=gaps_only
+            )
+            completed = with_tails(record, expected).completed(whole)
+            model, before = solve(completed, rough.rows, settings), values
+            values = model.explained_variance
+            # Directions with no variance of their own keep shrinking, and would never settle in relative terms.
+            allowed = settings.tolerance * values + 1e-10 * values[0]
+            converged = (
+                before is not None and len(before) == len(values) and bool(np.all(np.abs(values - before) <= allowed))
+            )
+            if converged or start.refiner >= self._most_passes:
+                break
+            start = Sweep(start.refiner + 1, Expectation(Gaussian.of(completed), summary.blank()))
+        shift = np.nan_to_num(model.mean - rough.mean)
+        model = replace(model, mean=rough.mean, variance=rough.variance, divisor=rough.divisor, shift=shift)
+        done = self._result(
+            summary, model.aligned(self.first.anchor), start.refiner, "tolerance" if converged else "passes"
+        )
+        return replace(done, completed=completed)
 
     def _replayed(self, summary: Hebbian) -> Snapshot:
         start = self.first.sweep or Sweep(self.first.record.passes, replace(summary, counting=False))

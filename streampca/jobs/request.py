@@ -21,6 +21,7 @@ class Request:
     running: Running
     adding: bool = False  # an update: the model may hold more than these sources, and lends its settings
     used_memory: int = 0  # what already counts against --memory
+    one_pass: bool = False  # do not refine
     client: Any = None  # a dask client to use where no scheduler is named
 
     @property
@@ -32,7 +33,9 @@ class Request:
     def features(self) -> list[str]:
         """What the settings must combine with."""
         on_cluster = self.running.scheduler is not None or self.client is not None
-        return ["--scheduler"] * on_cluster + ["sample_weight"] * isinstance(self.sources[0], Weighted)
+        used = {"--scheduler": on_cluster, "--long": self.reading.long, "--follow": self.running.follow}
+        used["sample_weight"] = isinstance(self.sources[0], Weighted)
+        return [name for name, is_used in used.items() if is_used]
 
     def budget(self) -> AbstractContextManager[Budget]:
         return budget_for(self.running, self.sources, self.used_memory, self.client)

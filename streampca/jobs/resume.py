@@ -7,11 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from streampca.errors import ConflictError, DamagedStoreError, InputError, StoreError, counted, listed
+from streampca.jobs.binding import bind, columns_of, model_columns, new_columns, refuse_unpivoted, steps_of
 from streampca.jobs.matching import describe, match
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
-from streampca.settings import Fitting, Reading, differences
+from streampca.settings import Fitting, Reading, differences, flag
 from streampca.sources.columns import Columns
+from streampca.steps.pipeline import Steps
 from streampca.store.generations import Pointer, Root, Store
 from streampca.store.ledger import Entry
 from streampca.store.snapshot import Record
@@ -36,18 +38,14 @@ class Start:
                 settings=self.fitting,
                 reading=self.reading,
                 method="exact",
-                columns=self.columns.names,
+                columns=model_columns(self.columns, self.fitting),
                 named=self.columns.named,
                 labels=self.columns.labels,
                 sources=tuple(self.entries),
             )
-        entries = {entry.id: entry.copied() for entry in self.record.sources if entry.held}
+        entries = {entry.id: entry.copied() for entry in self.record.sources if entry.begun}
         entries |= {entry.id: entry for entry in self.entries}
         return self.record.but(settings=self.fitting, complete=False, sources=tuple(entries.values()))
-
-
-def columns_of(record: Record) -> Columns:
-    return Columns(record.columns, record.named, record.labels, record.settings.row_weights)
 
 
 def inherited(reading: Reading, store: Store) -> Reading:
@@ -60,9 +58,9 @@ def inherited(reading: Reading, store: Store) -> Reading:
 
 
 def afresh(request: Request, *, stored: bool, pointer: Pointer = "current") -> Start:
-    columns = request.leading.new_columns(request.reading, request.fitting.row_weights)
-    for source in request.sources:
-        source.bind(request.reading, columns)
+    columns = new_columns(request.leading, request.reading, request.fitting)
+    refuse_unpivoted(request.leading, request.reading, columns)
+    bind(request.sources, Steps(request.reading, columns, request.fitting.lags or 0))
     entries = [describe(source, recognisable=stored or source.location is not None) for source in request.sources]
     return Start(request.fitting, request.reading, columns, entries, pointer=pointer)
 
@@ -119,11 +117,12 @@ def _meet(store: Store, record: Record, name: str, request: Request, pointer: Po
             "Use the same ones, or fit again with --overwrite."
         )
     columns = columns_of(record)
-    if not request.adding and reading != record.reading:
-        _check_same_columns(store, request.leading.new_columns(reading, fitting.row_weights), columns)
-    for source in request.sources:
-        source.bind(reading, columns)
+    _check_same_rows(store, record.reading, reading, request)
+    if not request.adding and (reading.columns, reading.exclude) != (record.reading.columns, record.reading.exclude):
+        _check_same_columns(store, new_columns(request.leading, reading, fitting), columns)
+    bind(request.sources, steps_of(record, reading))
     entries = match(request.sources, record.sources)
+    _check_same_choice(store, record, entries)
     named = {entry.id for entry in entries}
     absent = [entry for entry in record.sources if entry.id not in named and entry.held]
     if not request.adding:
@@ -136,6 +135,27 @@ def _meet(store: Store, record: Record, name: str, request: Request, pointer: Po
                 "or pass --partial to add to the model as it is."
             )
     return Start(fitting, reading, columns, entries, record, name, pointer)
+
+
+def _check_same_rows(store: Store, stored: Reading, asked: Reading, request: Request) -> None:
+    names = ("long", "every", "max_age", *(() if request.adding else ("where",)))
+    if changed := [flag(name) for name in names if getattr(stored, name) != getattr(asked, name)]:
+        raise ConflictError(
+            f"{store.name} was fitted with another {' and '.join(changed)}. "
+            "Use the same, or fit again with --overwrite."
+        )
+
+
+def _check_same_choice(store: Store, record: Record, entries: Sequence[Entry]) -> None:
+    """A cursor has passed the rows that were not chosen, so a source cannot be read again under another choice."""
+    before = {entry.id: entry.reading for entry in record.sources if entry.begun}
+    for entry in entries:
+        for name in ("where", "from_", "to", "na_values"):
+            if entry.id in before and entry.reading.get(name) != before[entry.id].get(name):
+                raise ConflictError(
+                    f"{store.name} has read {entry.name} with another {flag(name)}. "
+                    "Use the same, or fit again with --overwrite."
+                )
 
 
 def _check_same_columns(store: Store, asked: Columns, held: Columns) -> None:

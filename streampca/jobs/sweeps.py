@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+from streampca.carry import Carry
 from streampca.jobs.checkpoints import Checkpoints
 from streampca.jobs.fold import Fold
 from streampca.jobs.intake import Intake
@@ -15,7 +16,6 @@ from streampca.jobs.matching import reopen
 from streampca.jobs.plan import Plan
 from streampca.jobs.progress import Progress
 from streampca.jobs.reporter import Reporter
-from streampca.jobs.resume import columns_of
 from streampca.jobs.tasks import Stretch
 from streampca.sources.base import Source
 from streampca.store.ledger import Entry
@@ -29,29 +29,34 @@ class Origins:
     record: Record
     named: Sequence[tuple[Source, Entry]]
     client: Any = None
+    one_pass: bool = False
 
     @cached_property
     def sources(self) -> dict[str, Source] | None:
         """By entry; None if any row can no longer be read."""
+        if self.one_pass:
+            return None
         found = {entry.id: source for source, entry in self.named}
         for entry in self.record.sources:
-            if entry.id not in found and entry.rows:
-                source = reopen(entry, columns_of(self.record), self.client)
+            if entry.id not in found and (entry.rows or entry.marks):
+                source = reopen(entry, self.record, self.client)
                 if source is None:
                     return None
                 found[entry.id] = source
         return found if all(source.rereadable for source in found.values()) else None
 
-    def runs(self) -> list[Stretch]:
+    def runs(self, *, gaps_only: bool = False) -> list[Stretch]:
         """The stretches that make up the summary, in the order in which they came."""
         assert self.sources is not None
-        marks = [(mark, self.sources[entry.id]) for entry in self.record.sources for mark in entry.marks if entry.rows]
+        marks = [
+            (mark, entry.id) for entry in self.record.sources for mark in entry.marks if mark.gaps or not gaps_only
+        ]
         runs: list[Stretch] = []
-        for mark, source in sorted(marks, key=lambda pair: pair[0].first_row):
-            if runs and runs[-1].source is source and runs[-1].stop == mark.start:
+        for mark, origin in sorted(marks, key=lambda pair: (pair[0].first_row, pair[0].rows > 0)):
+            if runs and runs[-1].origin == origin and runs[-1].stop == mark.start:
                 runs[-1] = replace(runs[-1], stop=mark.stop)
             else:
-                runs.append(Stretch(source, mark.start, mark.stop))
+                runs.append(Stretch(self.sources[origin], mark.start, mark.stop, origin))
         return runs
 
 
@@ -61,12 +66,23 @@ class Sweeper:
     checkpoints: Checkpoints
     reporter: Reporter
 
-    def sweep(self, stage: str, checkpoint: Snapshot, start: Sweep, blank: Any, intake: Intake, plan: Plan) -> Any:
+    def sweep(
+        self,
+        stage: str,
+        checkpoint: Snapshot,
+        start: Sweep,
+        blank: Any,
+        intake: Intake,
+        plan: Plan,
+        *,
+        gaps_only: bool = False,
+    ) -> Any:
         """Add up one pass, from wherever `start` has got to."""
-        every = self.origins.runs()
+        every = self.origins.runs(gaps_only=gaps_only)
         runs = every[start.run :]
         runs[:1] = [replace(run, start=max(run.start, start.position)) for run in runs[:1]]
-        fold, place = Fold(start.total, blank, intake), (start.run, start.position)
+        carry = None if start.carry is None else Carry.model_validate_json(start.carry)
+        fold, place = Fold(start.total, blank, intake, carry=carry), (start.run, start.position)
         sources = list({id(run.source): run.source for run in every}.values())
         with Progress(self.reporter, stage, sources) as progress, closing(fold.run(runs, plan)) as steps:
             for receipts in steps:
@@ -74,5 +90,7 @@ class Sweeper:
                     place = (start.run + receipt.stretch, receipt.stop)
                     progress.advance(runs[receipt.stretch].source, receipt.rows, receipt.done)
                     self.checkpoints.unsaved = True
-                self.checkpoints.offer(partial(replace, checkpoint, sweep=Sweep(start.refiner, fold.total, *place)))
+                reached = Sweep(start.refiner, fold.total, *place, fold.carry.model_dump_json() if fold.carry else None)
+                self.checkpoints.offer(partial(replace, checkpoint, sweep=reached))
+                del reached
         return fold.total

@@ -12,7 +12,7 @@ import numpy as np
 from xxhash import xxh3_64
 
 from streampca.blocks import Block, Table, is_sparse
-from streampca.errors import InputError, StreamPCAError
+from streampca.errors import InputError, StreamPCAError, listed
 from streampca.settings import Reading
 from streampca.sources.columns import Columns, Header, Selection, choose, select
 
@@ -61,6 +61,10 @@ class Source(ABC):
     entries = 0  # the stored values, where it is sparse
     weighted = False  # its last value column holds the row weights
     labelled = False
+    # What steps need beside the model's columns: columns of numbers, columns of text, and whether the times.
+    also_read: tuple[tuple[str, ...], tuple[str, ...], bool] = ((), (), False)
+    date_order: str | None = None  # as its dates have shown
+    tags: tuple[str, ...] = ()  # of a long log
     host: Callable[..., Any] | None = None  # runs a call on a cluster
 
     @property
@@ -146,6 +150,28 @@ class Source(ABC):
             self.selection = select(self.header, reading, columns, extras_are_labels=labelled)
         self.reading = reading
         self.labelled, self.weighted = labelled, columns.weights is not None and not labelled
+        self._select_more()
+
+    def _select_more(self) -> None:
+        numbers, texts, timed = self.also_read
+        names, (values, labels) = self.header.names, (self.selection.values, self.selection.labels)
+        if unknown := [name for name in (*numbers, *texts) if name not in names]:
+            raise InputError(f"{self.name}: --where names {listed(unknown)}, and the columns are {listed(names)}.")
+        values = tuple(dict.fromkeys([*values, *map(names.index, numbers)]))
+        needed = {*map(names.index, texts), *(self.header.times if timed else ())}
+        if values != self.selection.values or needed:
+            self.selection = Selection(
+                values, tuple(sorted(({*labels} if self.labelled else set()) - {*values} | needed - {*values}))
+            )
+            self.labelled |= bool(needed)
+
+    @property
+    def value_names(self) -> tuple[str, ...]:
+        return tuple(self.header.names[index] for index in self.selection.values)
+
+    def preview(self) -> list[Block]:
+        """The first rows of a source that can be read only once, without using them up."""
+        return []
 
     def holds(self, ranges: Sequence[tuple[int, int, int]], sizes: Sizes) -> bool:
         """Whether consecutive (start, stop, checksum) ranges still have those checksums."""

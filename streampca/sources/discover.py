@@ -32,7 +32,7 @@ def open_sources(names: Sequence[str], reading: Reading, say: Callable[[str], No
     """Open files, folders, patterns and standard input. A file that is named twice is opened once."""
     paths: dict[str, str] = {}
     for name in names:
-        for path in _expanded(name, say):
+        for path in expand(name, say):
             place = path if is_remote(path) else os.path.realpath(path)
             if place in paths:
                 say(f"{path} is named more than once, and is read once.")
@@ -63,7 +63,7 @@ def open_source(path: str, reading: Reading) -> Source:
         return source
 
 
-def _expanded(name: str, say: Callable[[str], None]) -> list[str]:
+def expand(name: str, say: Callable[[str], None]) -> list[str]:
     if name == "-":
         return [name]
     if is_remote(name):

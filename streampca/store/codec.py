@@ -16,6 +16,7 @@ from streampca.blocks import Matrix, spans
 from streampca.model import Model
 from streampca.store.snapshot import Record, Snapshot, Sweep
 from streampca.updaters.exact import Exact, Scatter
+from streampca.updaters.gaussian import Expectation, Gaussian
 from streampca.updaters.hebbian import Hebbian
 from streampca.updaters.krylov import Lanczos, Products
 from streampca.updaters.moments import Moments, Spread
@@ -23,7 +24,21 @@ from streampca.updaters.svd import Filler, Sketch
 
 # These names, and the fields of these classes, are part of the store format.
 _KINDS = {
-    kind.__name__: kind for kind in (Exact, Filler, Hebbian, Lanczos, Moments, Products, Scatter, Sketch, Spread, Sweep)
+    kind.__name__: kind
+    for kind in (
+        Exact,
+        Expectation,
+        Filler,
+        Gaussian,
+        Hebbian,
+        Lanczos,
+        Moments,
+        Products,
+        Scatter,
+        Sketch,
+        Spread,
+        Sweep,
+    )
 }
 _PUBLIC = ("mean", "variance", "scale", "components", "explained_variance")
 _CHUNK_VALUES = 1 << 20
@@ -35,9 +50,9 @@ def write(folder: Path, snapshot: Snapshot) -> str:
     facts = {field.name: getattr(model, field.name) for field in fields(model) if field.name not in _PUBLIC}
     state = {
         "model": {name: packer.pack(value, name) for name, value in facts.items()},
-        **{name: packer.pack(getattr(snapshot, name), name) for name in ("summary", "anchor", "sweep")},
+        **{name: packer.pack(getattr(snapshot, name), name) for name in ("summary", "anchor", "sweep", "completed")},
     }
-    arrays = {name: getattr(model, name) for name in (*_PUBLIC, "explained_variance_ratio")} | packer.arrays()
+    arrays = {name: getattr(model, name) for name in (*_PUBLIC, "explained_variance_ratio", "centre")} | packer.arrays()
     attributes = snapshot.record.model_dump(mode="json") | {
         "rows": model.rows,
         "state": state,

@@ -52,6 +52,7 @@ class Store:
         if "://" in self.name:
             raise StoreError(f"A model must be in a local folder, for its lock and its commits: {self.name} is not.")
         self.path = Path(path).expanduser()
+        self._held = False
 
     def root(self) -> Root:
         """An absent or empty folder has an empty root. Anything else that is not a model is refused."""
@@ -105,6 +106,9 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Be the one writer. The lock is the operating system's, so it dies with the process."""
+        if self._held:
+            yield
+            return
         self.root()
         created, lock = not self.path.exists(), FileLock(self.path / _LOCK, blocking=False)
         try:
@@ -116,8 +120,10 @@ class Store:
                 raise StoreError(f"Another process is writing {self.name}. Wait for it, or stop it.") from None
             raise
         try:
+            self._held = True
             yield
         finally:
+            self._held = False
             if created and not any(map(_GENERATION.fullmatch, self._entries())):
                 shutil.rmtree(self.path, ignore_errors=True)
             lock.release()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from base64 import b64decode, b64encode
 from typing import Annotated, Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
+from pydantic import BaseModel, Field
 
-from streampca.blocks import Vector
+from streampca.blocks import Matrix
+from streampca.carry import Carry, Numbers, packed
 
 
 class Mark(NamedTuple):
@@ -23,31 +23,19 @@ class Mark(NamedTuple):
     first_row: int  # how many rows the summary held before it
 
 
-def _packed(dtype: str, width: int | None) -> tuple[BeforeValidator, PlainSerializer]:
-    """Store numbers as base64: a terabyte has tens of thousands of marks, and JSON has no NaN."""
-
-    def unpack(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        numbers = np.frombuffer(b64decode(value), dtype)
-        return (numbers.reshape(-1, width) if width else numbers).tolist()
-
-    return BeforeValidator(unpack), PlainSerializer(lambda v: b64encode(np.array(v, dtype).tobytes()).decode())
-
-
-Marks = Annotated[list[Mark], *_packed("<u8", len(Mark._fields))]
-Numbers = Annotated[list[float], *_packed("<f8", None)]
+Marks = Annotated[list[Mark], *packed("<u8", len(Mark._fields))]
 
 
 class Tail(BaseModel, frozen=True):
     """A last line with no line ending. It may still grow, so it joins the model but not the summary."""
 
     mark: Mark
-    values: Numbers
+    values: Numbers  # of the rows that it gives: one, unless a step drops it or makes more of it
+    carry: Carry | None = None  # the steps' state after it
 
     @property
-    def row(self) -> Vector:
-        return np.array(self.values)
+    def rows(self) -> Matrix:
+        return np.reshape(self.values, (self.mark.rows, len(self.values) // max(self.mark.rows, 1)))
 
 
 class Entry(BaseModel):
@@ -75,7 +63,12 @@ class Entry(BaseModel):
     @property
     def held(self) -> int:
         """How many of its rows the model has."""
-        return self.rows + (self.tail is not None)
+        return self.rows + (self.tail.mark.rows if self.tail else 0)
+
+    @property
+    def begun(self) -> bool:
+        """Whether any of it has been read, even if that gave no row."""
+        return bool(self.rows or self.marks or self.tail)
 
     def copied(self) -> Entry:
         return self.model_copy(update={"marks": list(self.marks)})

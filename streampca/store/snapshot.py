@@ -9,6 +9,7 @@ from uuid import uuid4
 from pydantic import BaseModel, Field
 
 from streampca.blocks import Matrix
+from streampca.carry import Carry
 from streampca.model import Model
 from streampca.settings import Fitting, Method, Reading
 from streampca.store.ledger import Entry
@@ -30,6 +31,7 @@ class Record(BaseModel, frozen=True):
     passes: int = 1
     stopped: Literal["tolerance", "passes"] | None = None  # why refining ended
     sources: tuple[Entry, ...] = ()
+    carry: Carry | None = None
 
     @property
     def resolved(self) -> Fitting:
@@ -58,6 +60,7 @@ class Sweep:
     total: Any  # what this pass has added up so far
     run: int = 0  # the place reached: which run of pieces, and the position in its source
     position: int = 0
+    carry: str | None = None  # as JSON
 
 
 @dataclass(frozen=True)
@@ -67,3 +70,4 @@ class Snapshot:
     summary: Summary
     anchor: Matrix | None = None  # in a checkpoint, the last complete model's components, which decide signs
     sweep: Sweep | None = None
+    completed: Summary | None = None  # the summary as it would be without gaps, where refining estimated that

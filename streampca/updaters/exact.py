@@ -97,7 +97,7 @@ class Exact:
 
     def spectrum(self, frame: Frame, count: int) -> Spectrum:
         active = frame.active
-        values, found = leading_eigenpairs(self._covariance(frame), count)
+        values, found = leading_eigenpairs(self.covariance(frame), count)
         vectors = np.zeros((len(values), len(active)))
         vectors[:, active] = found
         errors = PROMISE * values + RESOLUTION * values.max(initial=0)
@@ -116,7 +116,7 @@ class Exact:
         error: Vector = SINGLE_ROUNDING * (vectors**2 @ quotient(self.rounded / scale**2, divisor) + values)
         return error
 
-    def _covariance(self, frame: Frame) -> Matrix:
+    def covariance(self, frame: Frame) -> Matrix:
         """The scaled covariance of the active columns."""
         active = frame.active
         covariance: Matrix

@@ -116,6 +116,11 @@ class TextSource(Source):
             return None
         return Piece(start, self.size, 1, partial(self._read, data, start, None, Sizes(1)))
 
+    def preview(self) -> list[Block]:
+        head, whole = self._feed.head(_HEAD)
+        data = head[self.layout.data_start : len(head) if whole else record_end(head)]
+        return list(self._read(memoryview(data), 0, 1, Sizes(1 << 20), None)) if data else []
+
     def content(self, start: int, stop: int, sizes: Sizes) -> Iterator[Table]:
         start = max(start, self.layout.data_start)
         with self.blamed(), self._feed.reader(start) as (read, _):

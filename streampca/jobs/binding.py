@@ -1,0 +1,107 @@
+"""Bring sources and a model's columns together, under the steps that lie between them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from streampca.errors import InputError, SettingsError
+from streampca.settings import Fitting, Reading
+from streampca.sources.base import Sizes, Source, naming
+from streampca.sources.columns import Columns, Header, choose
+from streampca.steps.lags import lagged_names
+from streampca.steps.pipeline import Steps
+from streampca.store.snapshot import Record
+
+
+def columns_of(record: Record) -> Columns:
+    """The columns that a source must have: the model's, less those that lags add."""
+    names = record.columns[: len(record.columns) // ((record.settings.lags or 0) + 1)]
+    return Columns(names, record.named, record.labels, record.settings.row_weights)
+
+
+def steps_of(record: Record, reading: Reading, *, for_output: bool = False) -> Steps:
+    columns = columns_of(record)
+    return Steps(reading, replace(columns, weights=None) if for_output else columns, record.settings.lags or 0)
+
+
+def model_columns(columns: Columns, fitting: Fitting) -> tuple[str, ...]:
+    return lagged_names(columns.names, fitting.lags or 0)
+
+
+def prepared(sources: Sequence[Source], reading: Reading, known: Collection[str | None] = ()) -> list[Source]:
+    """The sources as they will be read. Long logs are surveyed, unless they are `known`, and sorted if need be."""
+    if not reading.long:
+        if reading.every or reading.max_age:
+            raise SettingsError("--every and --max-age go with --long TAG,VALUE.")
+        return list(sources)
+    from streampca.steps import logs
+
+    every, _ = logs.intervals(reading)
+    bind(sources, Steps(reading, Columns((), True)))
+    found = logs.survey([source for source in sources if source.location not in known or not source.location], every)
+    result: list[Source] = list(sources) if found.in_order else [logs.SortedLog(sources, reading)]
+    for source in result:
+        source.tags = found.tags
+    return result
+
+
+def new_columns(source: Source, reading: Reading, fitting: Fitting) -> Columns:
+    if not reading.long:
+        return source.new_columns(reading, fitting.row_weights)
+    if not source.tags:
+        raise InputError(f"{source.name}: there are no rows to read.")
+    # A pipe shows only its first tags in advance, so the names in --columns count as tags too.
+    typed = [name for name in reading.columns if not source.rereadable and not set(name) & set("*?[")]
+    with naming(source.name):
+        return choose(Header.of(tuple(dict.fromkeys([*source.tags, *typed]))), reading, fitting.row_weights)
+
+
+def bind(sources: Sequence[Source], steps: Steps, *, labelled: bool = False) -> None:
+    reading = steps.reading
+    timed = bool(steps.sequential or reading.from_ or reading.to)
+    for source in sources:
+        if reading.long:
+            tag, value = reading.long
+            plain = reading.model_copy(update={"columns": (value,), "exclude": (tag,)})
+            with naming(source.name):
+                choose(source.header, plain)  # so that a mistyped name is answered with the nearest
+            source.also_read = (), (tag,), True
+            source.bind(plain, Columns((value,), source.header.named))
+            source.reading = reading
+        else:
+            numbers = tuple(each.column for each in steps.conditions if not isinstance(each.value, str))
+            texts = tuple(each.column for each in steps.conditions if isinstance(each.value, str))
+            source.also_read = numbers, texts, timed
+            source.bind(reading, steps.columns, labelled=labelled)
+        if timed and source.date_order is None:
+            from streampca.steps.logs import settle_date_order
+
+            settle_date_order(source)
+
+
+def refuse_unpivoted(source: Source, reading: Reading, columns: Columns) -> None:
+    """One column of numbers beside a time and a tag is a long log, and its PCA would mean nothing."""
+    header = source.header
+    if (
+        reading.long
+        or reading.columns
+        or len(columns.names) > 2
+        or not header.times
+        or len(header.labels) <= len(header.times)
+    ):
+        return
+    from streampca.steps.logs import looks_long
+
+    source.bind(reading, columns, labelled=True)
+    blocks = source.blocks(Sizes(4096)) if source.rereadable else iter(source.preview())
+    block = next(blocks, None)
+    # A second column of numbers is allowed for only where it is a quality code.
+    if block is None or (len(columns.names) == 2 and len(set(block.values[:, 1].tolist())) > 3):
+        return
+    if tag := looks_long(source, block):
+        raise InputError(
+            f"{source.name} looks like a long log, with one reading on each line. Give "
+            f"--long '{tag},{columns.names[0]}' and an interval such as --every 10s; or, to fit the one column as "
+            f"it is, --columns '{columns.names[0]}'."
+        )

@@ -1,0 +1,45 @@
+"""Estimate the gaps in rows, and whole columns that a source lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streampca.blocks import Matrix, Table, dense
+from streampca.jobs.apply import Mapping, reading_for
+from streampca.jobs.binding import columns_of
+from streampca.jobs.publish import with_tails
+from streampca.settings import Reading
+from streampca.sources.base import Source
+from streampca.store.snapshot import Snapshot
+from streampca.updaters.exact import Exact
+from streampca.updaters.gaussian import FIRST_DOUBT, Gaussian
+
+
+def filling(snapshot: Snapshot, reading: Reading, source: Source) -> Mapping:
+    """Uses the whole covariance where the model has it, and otherwise its components."""
+    record, columns = snapshot.record, columns_of(snapshot.record)
+    summary = snapshot.completed or with_tails(record, snapshot.summary)
+    fill, size = snapshot.model.fill, snapshot.model.components.nbytes
+    if isinstance(summary, Exact):
+        gaussian = Gaussian.of(summary) if summary.gapped is None else Gaussian.of(summary, FIRST_DOUBT)
+        fill, size = gaussian.fill, gaussian.precision.nbytes
+    width, names = len(columns.names), set(source.header.names)
+    present = [i for i, name in enumerate(columns.names) if name in names]
+    if not (present and columns.named and source.header.named):
+        present = list(range(width))
+    places = [index + lag for lag in range(0, len(record.columns), width) for index in present]
+    takes = replace(columns, names=tuple(columns.names[index] for index in present))
+    function = partial(_filled, fill, places, len(record.columns), width)
+    return Mapping(
+        function, takes, columns.names, reading_for(record, reading), size, record.labels, record.settings.lags or 0
+    )
+
+
+def _filled(fill: Callable[[Table], Matrix], places: list[int], full: int, width: int, rows: Table) -> Matrix:
+    spread = np.full((rows.shape[0], full), np.nan)
+    spread[:, places] = dense(rows)
+    return fill(spread)[:, :width]

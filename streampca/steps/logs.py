@@ -1,0 +1,179 @@
+"""Sources seen as timed records: their times, a long log's tags, and sorting one that is not in time order."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_hexdigest
+
+from streampca.blocks import Block, Table, Vector, regrouped, spans
+from streampca.errors import InputError, SettingsError, listed
+from streampca.settings import Reading
+from streampca.sources.base import Sizes, Source, naming
+from streampca.sources.columns import Columns, Header, Selection
+from streampca.sources.files import read_into
+from streampca.sources.rows import RowSource
+from streampca.sources.spool import temporary_space
+from streampca.steps.times import SECOND, date_order, duration, to_times
+
+_SCANNING = Sizes(1 << 15)
+_RECORD = np.dtype([("time", "<i8"), ("value", "<f8"), ("tag", "<i4")])
+_SORTED_AT_ONCE = 1 << 19
+_DEFAULT_AGE = 8 * 3600 * SECOND  # historians commonly repeat an unchanged value once a shift
+
+
+def intervals(reading: Reading) -> tuple[int, int]:
+    """The nanoseconds between a long log's rows, and for how many rows a silent tag holds its value."""
+    if len(reading.long) != 2 or reading.every is None:
+        raise SettingsError("A long log needs both its columns and an interval, as in --long TAG,VALUE --every 10s.")
+    every = duration(reading.every, "--every")
+    return every, duration(reading.max_age, "--max-age") // every if reading.max_age else max(_DEFAULT_AGE // every, 10)
+
+
+def row_labels(times: Table, reading: Reading) -> Any:
+    """Rows made from a long log are labelled with the start of their interval."""
+    unit, length = ("s", SECOND) if intervals(reading)[0] % SECOND == 0 else ("ns", 1)
+    return pa.table({"time": pa.array(times // length, pa.timestamp(unit))})
+
+
+def times_of(source: Source, block: Block) -> Table:
+    return to_times(_time_columns(source, block), source.reading.date_order or source.date_order)
+
+
+def settle_date_order(source: Source) -> None:
+    """Read on until a date shows whether the day or the month comes first."""
+    if source.header.times and source.rereadable and not source.reading.date_order:
+        with suppress(InputError):  # whoever needs the times will meet the same error
+            source.date_order = date_order(_time_columns(source, block) for block in source.blocks(Sizes(4096)))
+
+
+def _time_columns(source: Source, block: Block) -> Any:
+    if not source.header.times:
+        raise InputError("it has no column of times.")
+    return block.labels.select([source.header.names[index] for index in source.header.times])
+
+
+def records_of(source: Source, block: Block) -> tuple[Table, list[str], Table, Vector]:
+    """Times, the names of the tags, each record's index among those, and values."""
+    tags = pc.utf8_trim_whitespace(block.labels[source.reading.long[0]].cast(pa.string())).fill_null("")
+    coded = tags.combine_chunks().dictionary_encode()
+    values = block.values[:, 0].astype(np.float64)
+    return times_of(source, block), coded.dictionary.to_pylist(), np.asarray(coded.indices), values
+
+
+@dataclass(frozen=True)
+class Survey:
+    tags: tuple[str, ...]  # in the order in which they first appear
+    in_order: bool
+
+
+def survey(sources: Sequence[Source], every: int) -> Survey:
+    """Read bound logs through, for their tags and to see whether time ever runs backwards."""
+    tags: dict[str, None] = {}
+    in_order, last = True, np.iinfo(np.int64).min
+    for source in sources:
+        with naming(source.name):
+            for block in source.blocks(_SCANNING) if source.rereadable else source.preview():
+                times, names, _, _ = records_of(source, block)
+                tags |= dict.fromkeys(names)
+                in_order &= not source.rereadable or bool((np.diff(times // every, prepend=last // every) >= 0).all())
+                last = times[-1]
+    return Survey(tuple(tags), in_order)
+
+
+class SortedLog(RowSource):
+    """The records of some logs in time order, by an external merge sort. Positions count the sorted records."""
+
+    resident = 4 * _SORTED_AT_ONCE * _RECORD.itemsize
+
+    def __init__(self, logs: Sequence[Source], reading: Reading) -> None:
+        self.name, self.reading = listed((log.name for log in logs), 3).replace("'", ""), reading
+        self.stamp = xxh3_64_hexdigest(repr([log.stamp for log in logs]).encode())
+        self.header = Header.of(("\0time", *reading.long), frozenset({0, 1}), (0,))
+        self._tags: dict[str, int] = {}
+        self._file = tempfile.TemporaryFile(prefix="streampca-")  # noqa: SIM115  (it lives as long as the source)
+        with tempfile.TemporaryFile(prefix="streampca-") as unsorted, temporary_space():
+            self.size = self.rows = _merge(
+                unsorted, [_spill(unsorted, run) for run in regrouped(self._records(logs), _SORTED_AT_ONCE)], self._file
+            )
+
+    def bind(self, reading: Reading, columns: Columns, *, labelled: bool = False) -> None:
+        self.selection, self.labelled = Selection((2,), (0, 1)), True
+
+    def read(self, start: int, stop: int, sizes: Sizes) -> Iterator[Block]:
+        names = pa.array(list(self._tags), pa.string())
+        for low, high in spans(start, stop, sizes.block_rows):
+            records = _load(self._file, low, high)
+            labels = [pa.array(records["time"], pa.timestamp("ns")), names.take(np.ascontiguousarray(records["tag"]))]
+            yield Block(records["value"][:, None], pa.table(labels, self.header.names[:2]))
+
+    def _records(self, logs: Sequence[Source]) -> Iterator[Table]:
+        for log in logs:
+            for block in log.blocks(_SCANNING):
+                records = np.empty(len(block), _RECORD)
+                records["time"], names, codes, records["value"] = records_of(log, block)
+                records["tag"] = np.array([self._tags.setdefault(name, len(self._tags)) for name in names])[codes]
+                yield records
+
+
+_STRIDE = 1 << 10
+
+
+def _spill(file: IO[bytes], records: Table) -> tuple[int, int, Table]:
+    """Write a sorted run. Returns its range, and the last time of each of its pages."""
+    start, records = file.tell() // _RECORD.itemsize, records[np.argsort(records["time"], kind="stable")]
+    file.write(records.tobytes())
+    return start, start + len(records), np.append(records["time"][_STRIDE - 1 : -1 : _STRIDE], records["time"][-1])
+
+
+def _merge(file: IO[bytes], runs: list[tuple[int, int, Table]], out: IO[bytes]) -> int:
+    page_ends = np.sort(np.concatenate([np.zeros(0, np.int64), *(ends for _, _, ends in runs)]))
+    positions = [start for start, _, _ in runs]
+    for cut in np.unique(page_ends[::-1][:: _SORTED_AT_ONCE // _STRIDE]):
+        parts = []
+        for index, (start, stop, ends) in enumerate(runs):
+            pages = int(np.searchsorted(ends, cut, "right")) + 1
+            part = _load(file, positions[index], min(start + pages * _STRIDE, stop))
+            parts.append(part[: np.searchsorted(part["time"], cut, "right")])
+            positions[index] += len(parts[-1])
+        merged = np.concatenate(parts)
+        out.write(merged[np.argsort(merged["time"], kind="stable")].tobytes())
+    return out.tell() // _RECORD.itemsize
+
+
+def _load(file: IO[bytes], start: int, stop: int) -> Table:
+    records = np.empty(stop - start, _RECORD)
+    read_into(file, start * _RECORD.itemsize, records)
+    return records
+
+
+def looks_long(source: Source, block: Block) -> str | None:
+    """The tag column, where a table's one column of numbers mixes quantities that a label tells apart."""
+    values = block.values[:, 0].astype(np.float64)
+    seen = np.isfinite(values)
+    best, best_share = None, 0.25
+    for index in set(source.selection.labels) - set(source.header.times):
+        coded = (
+            block.labels[source.header.names[index]]
+            .cast(pa.string())
+            .fill_null("")
+            .combine_chunks()
+            .dictionary_encode()
+        )
+        tags, count = np.asarray(coded.indices)[seen], len(coded.dictionary)
+        if 1 < count <= seen.sum() / 3 and values[seen].std():
+            ranks = np.unique(values[seen], return_inverse=True)[1].astype(float)
+            means = np.bincount(tags, ranks, count) / np.maximum(np.bincount(tags, minlength=count), 1)
+            times = _time_columns(source, block)
+            repeats = times.group_by(times.column_names).aggregate([]).num_rows <= len(block) * 3 / 4
+            share = means[tags].var() / ranks.var() + repeats
+            if share > best_share:
+                best, best_share = source.header.names[index], share
+    return best

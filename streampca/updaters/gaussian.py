@@ -1,0 +1,134 @@
+"""Estimate gaps from a full covariance: the step that expectation-maximization, `fill` and monitoring share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streampca.blocks import Matrix, Table, Vector, quotient, spans
+from streampca.updaters.exact import Exact, Scatter
+from streampca.updaters.moments import Batch, Moments
+from streampca.updaters.summary import Frame, leading_eigenpairs
+
+_COMMON_PATTERN = 8
+_VALUES_AT_ONCE = 1 << 19
+_LEAST_VARIANCE = 1e-10  # of a direction of the correlation matrix, so that it has an inverse
+# Pairwise estimates put some directions at no variance at all, from which the first guesses would run wild.
+FIRST_DOUBT = 0.02
+
+
+@dataclass(frozen=True)
+class Filled:
+    """Some rows whose gaps were estimated. Where they share one pattern, `places` and `doubt` have one entry."""
+
+    rows: Table
+    places: Table  # the columns of each row's gaps
+    doubt: Matrix  # the covariance of each row's errors
+
+
+def fill_rows(rows: Matrix, gaps: Table, precision: Matrix) -> Iterator[Filled]:
+    """Put the conditional means in centred rows, whose gaps hold zeros. That is done once this is run through."""
+    incomplete = np.flatnonzero(gaps.any(axis=1))
+    if len(incomplete) == 0:
+        return
+    pull = np.zeros_like(rows)
+    pull[incomplete] = rows[incomplete] @ precision
+    packed = np.packbits(gaps[incomplete], axis=1)
+    _, pattern, counts = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True, return_counts=True)
+    groups = np.split(incomplete[np.argsort(pattern, kind="stable")], np.cumsum(counts)[:-1])
+    places: Table
+    doubt: Table
+    for common in np.flatnonzero(counts >= _COMMON_PATTERN):
+        chosen = groups[common]
+        places = np.flatnonzero(gaps[chosen[0]])
+        doubt = np.linalg.inv(precision[np.ix_(places, places)])
+        rows[np.ix_(chosen, places)] = -pull[np.ix_(chosen, places)] @ doubt
+        yield Filled(chosen, places[None], doubt[None])
+    rare = incomplete[counts[pattern] < _COMMON_PATTERN]
+    sizes = gaps[rare].sum(axis=1)
+    for size in np.unique(sizes):
+        alike = rare[sizes == size]
+        for low, high in spans(0, len(alike), max(_VALUES_AT_ONCE // size**2, 1)):
+            chosen = alike[low:high]
+            places = np.nonzero(gaps[chosen])[1].reshape(-1, size)
+            doubt = np.linalg.inv(precision[places[:, :, None], places[:, None, :]])
+            rows[chosen[:, None], places] = -np.einsum("nij,nj->ni", doubt, pull[chosen[:, None], places])
+            yield Filled(chosen, places, doubt)
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """The columns' joint distribution, with its precision in units of their deviations."""
+
+    mean: Vector  # NaN for a column that has had no value
+    deviation: Vector
+    precision: Matrix
+
+    @classmethod
+    def of(cls, summary: Exact, doubt: float = _LEAST_VARIANCE) -> Gaussian:
+        moments = summary.moments
+        frame = Frame.of(moments, standardize=True, center=True)
+        values, vectors = leading_eigenpairs(summary.covariance(frame), len(moments.mean))
+        vectors /= np.sqrt(values + doubt)[:, None]
+        precision = np.eye(len(moments.mean))
+        precision[np.ix_(frame.active, frame.active)] = vectors.T @ vectors
+        return cls(np.where(moments.spread.weight > 0, moments.mean, np.nan), np.sqrt(moments.variance), precision)
+
+    def standardized(self, rows: Table) -> tuple[Matrix, Table]:
+        """The rows with zeros in their gaps, and the gaps of the columns that vary."""
+        gaps = ~np.isfinite(rows)
+        return quotient(np.where(gaps, 0, rows - np.nan_to_num(self.mean)), self.deviation), gaps & (self.deviation > 0)
+
+    def fill(self, rows: Table) -> Matrix:
+        standard, gaps = self.standardized(rows)
+        for _ in fill_rows(standard, gaps, self.precision):
+            pass
+        return np.where(np.isfinite(rows), rows, standard * self.deviation + self.mean)
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """Adds up the rows that have gaps, as a Gaussian expects them to be."""
+
+    gaussian: Gaussian
+    filled: Exact
+    doubt: Matrix | float = 0.0  # the variance that estimates lack; leaving it out would shrink the small variances
+
+    def update(self, batch: Batch) -> Expectation:
+        gaussian, finite = self.gaussian, np.isfinite(batch.values)
+        batch = batch[~finite.all(axis=1) & finite.any(axis=1)]
+        if len(batch) == 0:
+            return self
+        standard, gaps = gaussian.standardized(batch.values)
+        width, weights = gaps.shape[1], batch.row_weights
+        doubt = np.zeros(width * width)
+        for part in fill_rows(standard, gaps, gaussian.precision):
+            shares = weights[part.rows] if len(part.doubt) > 1 else weights[part.rows].sum(keepdims=True)
+            cells = part.places[:, :, None] * width + part.places[:, None, :]
+            np.add.at(doubt, cells.ravel(), (part.doubt * shares[:, None, None]).ravel())
+        rows = np.where(
+            np.isfinite(batch.values), batch.values, standard * gaussian.deviation + np.nan_to_num(gaussian.mean)
+        )
+        raw = doubt.reshape(width, width) * np.outer(gaussian.deviation, gaussian.deviation)
+        return Expectation(gaussian, self.filled.update(replace(batch, values=rows)), self.doubt + raw)
+
+    def merge(self, other: Expectation) -> Expectation:
+        return Expectation(self.gaussian, self.filled.merge(other.filled), self.doubt + other.doubt)
+
+    def fade(self, factor: float) -> Expectation:
+        return Expectation(self.gaussian, self.filled.fade(factor), self.doubt * factor)
+
+    def completed(self, summary: Exact) -> Exact:
+        """What the summary would be without its gaps."""
+        parts = [part for part in (summary.whole, self.filled.whole) if part is not None]
+        scatter = parts[0] if len(parts) == 1 else parts[0].merge(parts[1])
+        cross, observed = scatter.cross + self.doubt, ~np.isnan(self.gaussian.mean)
+        spread = replace(scatter.spread, squares=np.maximum(cross.diagonal(), 0))
+        # Rows with no value at all are left out, so the totals shrink in step with the weight.
+        totals = summary.moments.totals * spread.weight[0] / summary.moments.weight
+        moments = Moments(
+            replace(spread, weight=spread.weight * observed), totals[1] * observed, summary.moments.missing, totals
+        )
+        return Exact(moments, summary.rounded, Scatter(spread, cross))

@@ -1,0 +1,88 @@
+"""Expectation-maximization, and `fill`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from streampca import StreamingPCA, load
+from streampca.jobs.intake import Intake
+from tests.helpers import svd
+
+
+def rank_three(rows=5000, seed=0):
+    random = np.random.default_rng(seed)
+    return (
+        random.standard_normal((rows, 3)) @ random.standard_normal((3, 20))
+        + 0.05 * random.standard_normal((rows, 20))
+        + 100
+    )
+
+
+def punched(data, share=0.1):
+    return np.where(np.random.default_rng(1).random(data.shape) < share, np.nan, data)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_small_variances_survive_gaps(standardize):
+    data = rank_three()
+    pca = StreamingPCA(10, standardize=standardize).fit(punched(data))
+    np.testing.assert_allclose(pca.explained_variance_, svd(data, standardize=standardize)[0][:10], rtol=0.05)
+    np.testing.assert_allclose(pca.mean_, np.nanmean(punched(data), axis=0))
+    assert StreamingPCA(10, passes=1).fit(punched(data)).explained_variance_[3] > 3 * svd(data)[0][3]
+
+
+@pytest.mark.parametrize("quiet", ["low", "calm"])
+def test_a_sensor_that_was_dead_for_the_quieter_half(quiet):
+    data = rank_three()
+    data[:, 0] = 100 + 6 * (data[:, 0] - 100)
+    level = data[:, 0] if quiet == "low" else np.abs(data[:, 0] - 100)
+    gappy = data.copy()
+    gappy[level < np.median(level), 0] = np.nan
+    pca = StreamingPCA(3).fit(gappy)
+    assert pca.explained_variance_[0] == pytest.approx(svd(data)[0][0], rel=0.05)
+    scores = pca.transform(gappy)
+    assert np.abs(scores.mean(axis=0)).max() < 0.02
+    np.testing.assert_allclose(scores, pca.transform(data), atol=1.5)
+
+
+def test_the_result_is_that_of_a_plain_implementation(small_pieces):
+    data = punched(rank_three(300)[:, :5], 0.2)
+    data[:40, :2] = np.nan
+    data = data[np.isfinite(data).any(axis=1)]
+    mean, covariance = np.nanmean(data, axis=0), np.eye(5)
+    for _ in range(200):
+        filled, doubt = data.copy(), np.zeros((5, 5))
+        for row in filled:
+            gap = np.isnan(row)
+            slope = np.linalg.solve(covariance[~gap][:, ~gap], covariance[~gap][:, gap]).T
+            row[gap] = mean[gap] + slope @ (row - mean)[~gap]
+            doubt[np.ix_(gap, gap)] += covariance[gap][:, gap] - slope @ covariance[~gap][:, gap]
+        mean, covariance = filled.mean(axis=0), np.cov(filled.T) + doubt / (len(data) - 1)
+    pca = StreamingPCA(tolerance=1e-7, passes=200).fit(data)
+    np.testing.assert_allclose(pca.explained_variance_, np.linalg.eigvalsh(covariance)[::-1], rtol=1e-4)
+    np.testing.assert_allclose(pca.fill(data), filled, atol=1e-3)
+
+
+def test_only_pieces_with_gaps_are_read_again(cli, monkeypatch):
+    data = rank_three(3000)
+    np.save("a.npy", data[:2500])
+    np.save("b.npy", punched(data[2500:]))
+    seen, add = [], Intake.add
+    monkeypatch.setattr(Intake, "add", lambda self, total, values: seen.append(len(values)) or add(self, total, values))
+    shown = cli.fit("a.npy", "b.npy")
+    assert (sum(seen), shown["stopped_at"]) == (3000 + 500 * (shown["passes"] - 1), "tolerance")
+    assert "Nothing to do" in cli("fit", "a.npy", "b.npy", "-o", "m.zarr").err
+
+
+@pytest.mark.parametrize("method", ["exact", "svd"])
+def test_fill_estimates_gaps_and_absent_columns_and_keeps_the_rest(cli, method):
+    data = pd.DataFrame(rank_three(2000)).add_prefix("s")
+    gappy = pd.DataFrame(punched(data), columns=data.columns)
+    gappy.assign(site="north").to_csv("x.csv", index=False)
+    cli.fit("x.csv", "-k", 3, "--method", method)
+    cli("fill", "m.zarr", "x.csv", "-o", "filled.parquet")
+    filled = pd.read_parquet("filled.parquet")
+    assert set(filled.pop("site")) == {"north"}
+    pd.testing.assert_frame_equal(filled.where(gappy.notna()), gappy)
+    assert np.abs(filled - data).max(axis=None) < 0.4
+    assert np.abs(load("m.zarr").fill(data.iloc[:, 5:]) - data).max(axis=None) < 0.4
