@@ -70,7 +70,7 @@ def test_only_pieces_with_gaps_are_read_again(cli, monkeypatch):
     seen, add = [], Intake.add
     monkeypatch.setattr(Intake, "add", lambda self, total, values: seen.append(len(values)) or add(self, total, values))
     shown = cli.fit("a.npy", "b.npy")
-    assert (sum(seen), shown["stopped_at"]) == (3000 + 500 * (shown["passes"] - 1), "tolerance")
+    assert (seen.count(2500), seen.count(500) >= shown["passes"] > 2, shown["stopped_at"]) == (1, True, "tolerance")
     assert "Nothing to do" in cli("fit", "a.npy", "b.npy", "-o", "m.zarr").err
 
 

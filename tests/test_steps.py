@@ -37,7 +37,7 @@ def assert_holds(shown, wide):
     assert shown["rows"] == len(wide)
     np.testing.assert_allclose(shown["mean"], wide[shown["columns"]].mean())
     np.testing.assert_allclose(shown["variance"], wide[shown["columns"]].var())
-    assert shown["missing"] == wide[shown["columns"]].isna().sum(axis=None)
+    assert shown["missing"] == wide[shown["columns"]].isna().to_numpy().sum()
 
 
 @pytest.mark.parametrize("form", ["by time", "by tag", "a file a tag", "a file an hour", "parquet", "pipe"])

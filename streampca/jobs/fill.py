@@ -16,7 +16,7 @@ from streampca.settings import Reading
 from streampca.sources.base import Source
 from streampca.store.snapshot import Snapshot
 from streampca.updaters.exact import Exact
-from streampca.updaters.gaussian import FIRST_DOUBT, Gaussian
+from streampca.updaters.gaussian import Gaussian
 
 
 def filling(snapshot: Snapshot, reading: Reading, source: Source) -> Mapping:
@@ -25,7 +25,7 @@ def filling(snapshot: Snapshot, reading: Reading, source: Source) -> Mapping:
     summary = snapshot.completed or with_tails(record, snapshot.summary)
     fill, size = snapshot.model.fill, snapshot.model.components.nbytes
     if isinstance(summary, Exact):
-        gaussian = Gaussian.of(summary) if summary.gapped is None else Gaussian.of(summary, FIRST_DOUBT)
+        gaussian = Gaussian.of(summary) if summary.gapped is None else Gaussian.first_guess(summary)
         fill, size = gaussian.fill, gaussian.precision.nbytes
     width, names = len(columns.names), set(source.header.names)
     present = [i for i, name in enumerate(columns.names) if name in names]

@@ -18,7 +18,7 @@ from streampca.sources.base import Source
 from streampca.store.snapshot import Snapshot, Sweep
 from streampca.updaters import krylov
 from streampca.updaters.exact import Exact
-from streampca.updaters.gaussian import FIRST_DOUBT, Expectation, Gaussian
+from streampca.updaters.gaussian import Expectation, Gaussian
 from streampca.updaters.hebbian import Hebbian
 from streampca.updaters.krylov import Lanczos
 from streampca.updaters.summary import Frame, Summary, frame_of, solve, wanted
@@ -88,7 +88,7 @@ class Refiner:
         whole = with_tails(record, summary)
         intake = replace(self.intake, single=False, room_for_gaps=True)
         gaps_only = settings.half_life is None and not (intake.steps and intake.steps.sequential)
-        start = self.first.sweep or Sweep(2, Expectation(Gaussian.of(whole, FIRST_DOUBT), summary.blank()))
+        start = self.first.sweep or Sweep(2, Expectation(Gaussian.first_guess(whole), summary.blank()))
         values = None
         while True:
             blank = Expectation(start.total.gaussian, summary.blank())

@@ -16,7 +16,7 @@ _COMMON_PATTERN = 8
 _VALUES_AT_ONCE = 1 << 19
 _LEAST_VARIANCE = 1e-10  # of a direction of the correlation matrix, so that it has an inverse
 # Pairwise estimates put some directions at no variance at all, from which the first guesses would run wild.
-FIRST_DOUBT = 0.02
+_FIRST_DOUBT = 0.02
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Filled:
 
     rows: Table
     places: Table  # the columns of each row's gaps
-    doubt: Matrix  # the covariance of each row's errors
+    doubt: Table  # the covariance of each row's errors
 
 
 def fill_rows(rows: Matrix, gaps: Table, precision: Matrix) -> Iterator[Filled]:
@@ -75,6 +75,18 @@ class Gaussian:
         precision = np.eye(len(moments.mean))
         precision[np.ix_(frame.active, frame.active)] = vectors.T @ vectors
         return cls(np.where(moments.spread.weight > 0, moments.mean, np.nan), np.sqrt(moments.variance), precision)
+
+    @classmethod
+    def first_guess(cls, summary: Exact) -> Gaussian:
+        """From the rows without gaps where they are enough. Their regressions hold even if a sensor fails only
+        in some states, whereas pairwise estimates are then far off and take many passes to mend."""
+        if summary.whole is not None:
+            spread = summary.whole.spread
+            weight, varies = spread.weight[0], summary.moments.variance > 0
+            if weight > 3 * len(varies) + 10 and np.array_equal(spread.squares > 0, varies):
+                moments = Moments(spread, np.full(len(varies), weight), np.zeros(len(varies)), np.full(2, weight))
+                return cls.of(Exact(moments, summary.rounded, summary.whole))
+        return cls.of(summary, _FIRST_DOUBT)
 
     def standardized(self, rows: Table) -> tuple[Matrix, Table]:
         """The rows with zeros in their gaps, and the gaps of the columns that vary."""
