@@ -16,6 +16,7 @@ from streampca.errors import (
 
 if TYPE_CHECKING:
     from streampca.estimators import StreamingPCA, load
+    from streampca.monitors import Monitor
 
 __all__ = [
     "ClusterError",
@@ -23,6 +24,7 @@ __all__ = [
     "DamagedStoreError",
     "InputError",
     "MemoryLimitError",
+    "Monitor",
     "SettingsError",
     "StoreError",
     "StreamPCAError",
@@ -34,5 +36,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # scikit-learn takes half a second to import, and the command line never needs it.
     if name in __all__:
-        return getattr(import_module("streampca.estimators"), name)
+        return getattr(import_module("streampca.monitors" if name == "Monitor" else "streampca.estimators"), name)
     raise AttributeError(f"module 'streampca' has no attribute {name!r}")

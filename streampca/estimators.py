@@ -29,6 +29,7 @@ from streampca.settings import Fitting, Reading, Running, check_names
 from streampca.sources.base import Source
 from streampca.sources.objects import is_lazy, is_single_pass, sources_of
 from streampca.store.generations import Store
+from streampca.store.snapshot import Snapshot
 
 Path = str | os.PathLike[str]
 
@@ -318,7 +319,10 @@ def _active_client() -> Any:
 
 def load(path: Path, *, partial: bool = False) -> StreamingPCA:
     """The model in a store, ready to transform or to take more rows. `partial` admits an unfinished fit."""
-    snapshot = Store(path).load(partial=partial)
+    return estimator_of(Store(path).load(partial=partial))
+
+
+def estimator_of(snapshot: Snapshot) -> StreamingPCA:
     settings = snapshot.record.settings.model_dump()
     settings["n_components"] = None if settings["n_components"] == "all" else settings["n_components"]
     estimator = StreamingPCA(**settings)

@@ -140,6 +140,16 @@ class Reading(Settings):
 PER_COMMAND = frozenset({"transpose", "from_", "to"})
 
 
+class Alarming(Settings):
+    """When a baseline raises an alarm."""
+
+    false_alarms: float = _setting(
+        0.01, "the share of normal rows that may alarm, by T² and Q together", "SHARE", ge=1e-5, le=0.5
+    )
+    on_delay: int = _setting(3, "how many alarms in a row raise an episode", "ROWS", ge=1)
+    off_delay: int = _setting(10, "how many quiet rows in a row clear it", "ROWS", ge=1)
+
+
 class Running(Settings):
     """How the work is carried out. None of these changes the result beyond rounding."""
 
@@ -154,7 +164,7 @@ class Running(Settings):
     partial: bool = _setting(False, "use a model whose fit has not finished")
 
 
-GROUPS: tuple[type[Settings], ...] = (Fitting, Reading, Running)
+GROUPS: tuple[type[Settings], ...] = (Fitting, Reading, Alarming, Running)
 
 # A stored summary serves any value of these, so a rerun may change them.
 SOLVE_ONLY = frozenset({"n_components", "tolerance", "passes"})
@@ -169,6 +179,12 @@ _CONFLICTS = {
         for step in ("--lags", "--long")
         for other in ("--scheduler", "merge")
     },
+    **{("baseline", f"--method {method}"): "needs --method exact" for method in ("svd", *SEQUENTIAL)},
+    **{
+        ("baseline", name): "takes every row alike, about its mean"
+        for name in ("--half-life", "--row-weights", "--no-center")
+    },
+    ("baseline", "--scheduler"): "reads its rows in order",
     ("--follow", "--scheduler"): "reads on this machine",
     ("--row-weights", "sample_weight"): "already weights the rows",
 }
@@ -178,10 +194,9 @@ def check_combination(fitting: Fitting, *features: str) -> None:
     """Refuse settings that have no meaning beside each other, or beside these features."""
     used = {f"--method {fitting.method}", *features}
     used |= {
-        flag(name)
-        for name in Fitting.model_fields
-        if getattr(fitting, name) not in (Fitting.model_fields[name].default, 0)
+        flag(name) for name in Fitting.model_fields if getattr(fitting, name) != Fitting.model_fields[name].default
     }
+    used -= set() if fitting.lags else {"--lags"}
     used |= {"a share for -k"} if isinstance(fitting.n_components, float) else set()
     for (first, second), reason in _CONFLICTS.items():
         if first in used and second in used:
@@ -203,5 +218,5 @@ def differences(stored: Fitting, asked: Fitting) -> list[str]:
     return [
         f"{name} ({flag(name)}) is {getattr(stored, name)} there and {getattr(asked, name)} here"
         for name in Fitting.model_fields
-        if name not in ignored and getattr(stored, name) != getattr(asked, name)
+        if name not in ignored and (getattr(stored, name) or 0) != (getattr(asked, name) or 0)
     ]

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from streampca.cli.console import Console, resident_memory
-from streampca.cli.show import print_variances, remarks
+from streampca.cli.show import print_limits, print_variances, remarks
 from streampca.errors import counted
 from streampca.jobs import fit as fit_job
 from streampca.jobs import merge as merge_job
 from streampca.jobs.follow import follow
 from streampca.jobs.request import Request
 from streampca.jobs.resume import inherited
-from streampca.settings import Fitting, Reading, Running
+from streampca.settings import Alarming, Fitting, Reading, Running
 from streampca.sources.discover import open_sources
 from streampca.store.generations import Store
 from streampca.store.snapshot import Snapshot
@@ -23,7 +23,9 @@ from streampca.store.snapshot import Snapshot
 _READERS = 60 << 20  # the libraries that are loaded only once a file arrives
 
 
-def fit(options: Namespace, settings: Mapping[str, Any], *, adding: bool = False) -> None:
+def fit(
+    options: Namespace, settings: Mapping[str, Any], *, adding: bool = False, alarming: Alarming | None = None
+) -> None:
     console, store, began = Console(), Store(options.model), time.monotonic()
     reading = inherited(Reading.pick(settings), store) if adding else Reading.pick(settings)
     groups = Fitting.pick(settings), reading, Running.pick(settings)
@@ -31,8 +33,11 @@ def fit(options: Namespace, settings: Mapping[str, Any], *, adding: bool = False
         console.say("Following. Stop with Ctrl-C.")
         follow(options.sources, Request([], *groups, adding, resident_memory() + _READERS), store, console)
     sources = open_sources(options.sources, reading, console.say)
+    validation = open_sources(getattr(options, "validate", None) or [], Reading().over(reading), console.say)
     try:
-        outcome = fit_job.fit(Request(sources, *groups, adding, resident_memory()), store, console)
+        outcome = fit_job.fit(
+            Request(sources, *groups, adding, resident_memory(), alarming, validation), store, console
+        )
     except (KeyboardInterrupt, SystemExit):
         root = store.root()
         if name := root.pending or root.current:
@@ -70,3 +75,4 @@ def _report(snapshot: Snapshot, console: Console) -> None:
     for remark in remarks(snapshot.record, snapshot.model):
         console.say(remark)
     print_variances(snapshot.model)
+    print_limits(snapshot.record, snapshot.model)

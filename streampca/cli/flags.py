@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from streampca.errors import SettingsError
-from streampca.settings import GROUPS, Fitting, Reading, check_names, flag
+from streampca.settings import GROUPS, Alarming, Fitting, Reading, check_names, flag
 
 _SOURCE_HELP = "a file, a folder, a quoted pattern, or - for standard input"
 _FITTING = (
@@ -80,6 +80,26 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("model", metavar="MODEL")
     sub.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCE_HELP)
     _add_output(sub)
+
+    shaping = ("n_components", "lags", "tolerance", "passes", *Reading.model_fields)
+    running = ("memory", "workers", "checkpoint_every", "overwrite")
+    sub = command(
+        "baseline",
+        "monitoring.baseline",
+        "fit normal operation, with alarm limits",
+        (*shaping, *Alarming.model_fields, *running),
+    )
+    sub.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCE_HELP)
+    sub.add_argument("-o", "--output", dest="model", required=True, metavar="MODEL", help="the model's folder")
+    sub.add_argument("--validate", action="append", metavar="SOURCE", help="set the limits on these other normal rows")
+
+    watching = (*Reading.model_fields, "on_delay", "off_delay", "half_life", "follow", "memory", "workers")
+    sub = command("monitor", "monitoring.monitor", "judge each row against a baseline, and list the episodes", watching)
+    sub.add_argument("model", metavar="MODEL")
+    sub.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCE_HELP)
+    sub.add_argument(
+        "-o", "--output", required=True, metavar="OUT", help="a .csv, .tsv or .parquet, or - for standard output"
+    )
 
     command("demo", "demo.demo", "fit a generated file that is several times the memory budget")
     return parser

@@ -47,6 +47,7 @@ def show(options: Namespace, settings: Mapping[str, Any]) -> None:
         print(remark)
     print()
     print_variances(model)
+    print_limits(record, model)
 
 
 def remarks(record: Record, model: Model) -> Iterator[str]:
@@ -77,3 +78,20 @@ def print_variances(model: Model) -> None:
     print(f"{'component':<10}{'variance':>14}{'share':>10}{'cumulative':>12}", *lines, sep="\n")
     if model.error_bound is not None:
         print(f"Relative error of each variance: {model.error_bound:.1e} at most.")
+
+
+def print_limits(record: Record, model: Model) -> None:
+    limits, alarming = record.limits, record.alarming
+    if limits is None or alarming is None:
+        return
+    kept = f"{counted(len(model.components), 'component')} and {counted(record.settings.lags or 0, 'lag')}"
+    print(f"\nA baseline of {kept}, with limits from {counted(limits.rows, 'held-out row')}.")
+    print(
+        f"T² above {limits.t2:.5g} or Q above {limits.q:.5g} is an alarm, "
+        f"as about {100 * alarming.false_alarms:g}% of normal rows are."
+    )
+    print(
+        f"With --on-delay {alarming.on_delay} and --off-delay {alarming.off_delay}, expect about "
+        f"{float(f'{limits.false_episodes:.2g}'):,g} false episodes in a million rows, "
+        f"or {float(f'{limits.false_episodes * 0.0864:.2g}'):,g} a day at one row a second."
+    )

@@ -173,10 +173,15 @@ def apply(
 
 
 def map_blocks(
-    work: Callable[[Block], R], sources: Sequence[Source], steps: Steps, plan: Plan, reporter: Reporter
+    work: Callable[[Block], R],
+    sources: Sequence[Source],
+    steps: Steps,
+    plan: Plan,
+    reporter: Reporter,
+    ongoing: Pipeline | None = None,
 ) -> Iterator[R]:
     """A function of every block, in order. Sequential steps are taken on this thread, and the rest on the workers."""
-    sizes, pipeline = replace(plan.sizes, piece_blocks=1, one_block=True), Pipeline(steps)
+    sizes, pipeline = replace(plan.sizes, piece_blocks=1, one_block=True), ongoing or Pipeline(steps)
 
     def tasks() -> Iterator[tuple[Source, float, Callable[[], Iterable[Block]]] | None]:
         for index, source in enumerate(sources):
@@ -189,7 +194,8 @@ def map_blocks(
                             yield source, piece.done, partial(list, [block])
                 else:
                     yield source, piece.done, partial(Pipeline(steps).run, source, "", piece.read(None))
-        yield sources[-1], 1, pipeline.flush
+        if ongoing is None:  # otherwise more rows may yet come
+            yield sources[-1], 1, pipeline.flush
 
     def run(task: tuple[Source, float, Callable[[], Iterable[Block]]]) -> tuple[Source, float, int, list[R]]:
         source, done, blocks = task

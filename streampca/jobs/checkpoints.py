@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from threading import Event
 
+from streampca.analyses import drift
+from streampca.blocks import Matrix
 from streampca.jobs.signals import Stopped
 from streampca.store.generations import Pointer, Store
 from streampca.store.snapshot import Snapshot
@@ -25,6 +28,8 @@ class Checkpoints:
     ) -> None:
         self.stop = Event()
         self.adds_stream = False
+        self.previous: Matrix | None = None  # the components at the last commit
+        self._drift: tuple[drift.DriftPoint, ...] = ()
         self.written = False
         self.unsaved = False
         self._store, self._pointer, self._parent, self._every = store, pointer, parent, every
@@ -44,13 +49,21 @@ class Checkpoints:
     def save(self, snapshot: Callable[[], Snapshot | None]) -> None:
         began = time.monotonic()
         if self._store is not None and self.unsaved and (state := snapshot()) is not None:
-            self._parent = self._store.commit(state, self._pointer, self._parent)
+            self._parent = self._store.commit(self._with_drift(state), self._pointer, self._parent)
             self.written, self.unsaved = True, False
             self._schedule(time.monotonic() - began)
 
-    def finish(self, snapshot: Snapshot) -> None:
+    def finish(self, snapshot: Snapshot, *, moved: bool) -> Snapshot:
+        snapshot = self._with_drift(snapshot) if moved else snapshot
         if self._store is not None:
             self._store.commit(snapshot, "current", self._parent)
+        return snapshot
+
+    def _with_drift(self, snapshot: Snapshot) -> Snapshot:
+        if snapshot.sweep is None:  # a further pass's checkpoints all hold the same model
+            self._drift = drift.extended(self._drift or snapshot.record.drift, snapshot.model, self.previous)
+            self.previous = snapshot.model.components
+        return replace(snapshot, record=snapshot.record.but(drift=self._drift or snapshot.record.drift))
 
     def _schedule(self, cost: float) -> None:
         wait = max(_INTERVAL, _WORK_PER_COMMIT * cost) if self._every is None else self._every

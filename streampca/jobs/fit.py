@@ -19,7 +19,7 @@ from streampca.errors import (
     counted,
     listed,
 )
-from streampca.jobs import methods, signals
+from streampca.jobs import baseline, methods, signals
 from streampca.jobs.binding import prepared, steps_of
 from streampca.jobs.checkpoints import Checkpoints
 from streampca.jobs.fold import Fold
@@ -61,6 +61,8 @@ def fit(request: Request, store: Store | None, reporter: Reporter) -> Outcome:
         if store is not None:
             stack.enter_context(store.writing())
         request = replace(request, sources=prepared(request.sources, request.reading, _places(store, request)))
+        if request.alarming is not None:
+            request = replace(request, fitting=baseline.settings_for(request, store))
         budget = stack.enter_context(request.budget())
         stack.enter_context(blas_threads(budget.cores))
         start = afresh(request, stored=False) if store is None else resume(store, request, reporter)
@@ -84,6 +86,9 @@ class _Run:
         self.reporter, self.before, self.budget = reporter, start.record, budget
         self.named: Named = list(zip(request.sources, start.entries, strict=True))
         record = start.opening_record()
+        record, self.validation = record.but(alarming=request.alarming or record.alarming), request.validation
+        if record.alarming and request.alarming:
+            baseline.plan_for(record, request.sources, budget)  # so that a refusal comes before the work
         check_combination(record.resolved if start.record else record.settings, *request.features)
         self.origins = Origins(record, self.named, budget.client, request.one_pass)
         self.job = self._job(record, request.sources)
@@ -96,16 +101,17 @@ class _Run:
         self.sweep: Sweep | None = None
         self.stored_model: Model | None = None
         self.completed: Summary | None = None
-        self.mending = False
+        self.mending, previous = False, None
         summary = choice.blank
         if store is not None and start.generation is not None:
             root = store.root()
             stored = store.snapshot(start.generation, root)
             summary, self.anchor, self.sweep = stored.summary, anchor_of(stored), stored.sweep
             self.mending = start.generation not in (root.current, root.pending)
-            if stored.record.complete:
+            previous = stored.model.components
+            if stored.record.complete or baseline.is_calibrating(stored.sweep):
                 self.stored_model, self.completed = stored.model, stored.completed
-            else:
+            if not stored.record.complete:
                 stage = "refining, with" if stored.sweep else "from a checkpoint of"
                 reporter.say(f"Resuming {stage} {counted(stored.model.rows, 'row')}.")
         intake = replace(
@@ -123,6 +129,7 @@ class _Run:
         first_cost = methods.commit_seconds(len(record.columns), choice.rank)
         every = request.running.checkpoint_every
         self.checkpoints = Checkpoints(store, start.pointer, start.generation, every, first_cost)
+        self.checkpoints.previous = previous
         streams = not all(source.rereadable for source in request.sources)
         self.checkpoints.adds_stream = streams and request.adding
         if streams and self.before is not None and not self.before.complete:
@@ -157,12 +164,20 @@ class _Run:
         if self.stored_model is not None and same and not (unrefined and self.origins.sources):
             done = Snapshot(self.record, self.stored_model, self.fold.total, completed=self.completed)
         else:
-            done = self._refined(self.sweep if same else None, same_rows=same_rows)
+            resumable = same and not baseline.is_calibrating(self.sweep)
+            done = self._refined(self.sweep if resumable else None, same_rows=same_rows)
+        settled = self.before is not None and self.before.complete and self.before.alarming == self.record.alarming
+        if self.record.alarming and (self.validation or done.model is not self.stored_model or not settled):
+            sweep = self.sweep if done.model is self.stored_model else None
+            sweeper = Sweeper(self.origins, self.checkpoints, self.reporter)
+            done = baseline.calibrate(
+                replace(done, anchor=self.anchor, sweep=sweep), self.validation, sweeper, self.budget
+            )
         for entry in self.record.sources:
             entry.in_progress = False
-        done = replace(done, record=done.record.but(complete=True))
+        done = replace(done, record=done.record.but(complete=True), anchor=None)
         if self.mending or self.before is None or done.record.model_dump() != self.before.model_dump():
-            self.checkpoints.finish(done)
+            done = self.checkpoints.finish(done, moved=done.model is not self.stored_model)
         return Outcome(done, done.model.rows - rows_before, done.model is not self.stored_model)
 
     def _is_rough(self, model: Model) -> bool:

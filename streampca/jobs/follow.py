@@ -9,19 +9,22 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from xxhash import xxh3_64
+
+from streampca.blocks import Block
 from streampca.errors import InputError, NoRowsError, counted
 from streampca.jobs.binding import bind, steps_of
 from streampca.jobs.fit import fit
-from streampca.jobs.matching import match
+from streampca.jobs.matching import compact, match
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
 from streampca.settings import Reading
-from streampca.sources.base import Source
+from streampca.sources.base import Sizes, Source, naming
 from streampca.sources.discover import expand, open_source
 from streampca.sources.files import File
-from streampca.steps.pipeline import Steps
+from streampca.steps.pipeline import Pipeline, Steps
 from streampca.store.generations import Store
-from streampca.store.ledger import Entry
+from streampca.store.ledger import Entry, Mark
 
 POLL = 0.1
 _LOG_INTERVAL = 60.0
@@ -120,6 +123,26 @@ def follow(
             # Waiting several times as long as a turn took keeps the cost of commits down.
             cost = time.monotonic() - began
             time.sleep(max(POLL, min(5 * cost, 5) if every is None or not sources else every))
+
+
+def followed_blocks(names: Sequence[str], steps: Steps) -> Iterator[tuple[Source, Block]]:
+    """The rows of files from their start, and then each whole line as it is written."""
+    watcher, pipeline, entries = Watcher(names, steps.reading), Pipeline(steps), dict[str, Entry]()
+    while True:
+        sources = watcher.changed(list(entries.values()), steps)
+        bind(sources, steps, labelled=True)
+        for source, entry in zip(sources, match(sources, list(entries.values())), strict=True):
+            entries[entry.id] = entry
+            for piece in filter(None, source.pieces(entry.cursor, Sizes(4096))):
+                digest, rows = xxh3_64(), 0
+                with naming(source.name):
+                    for block in pipeline.run(source, entry.id, piece.read(digest)):
+                        rows += len(block)
+                        yield source, block
+                entry.marks.append(Mark(piece.start, piece.stop, digest.intdigest(), rows, 0, entry.rows))
+                entry.rows += rows
+            compact(entry, source)
+        time.sleep(POLL)
 
 
 class _Once(Reporter):

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from uuid import uuid4
 
 import numpy as np
 
-from streampca.errors import ConflictError, listed
+from streampca.analyses import drift
+from streampca.errors import ConflictError, DamagedStoreError, listed
 from streampca.jobs.intake import Intake
 from streampca.jobs.publish import caveat, check_complete, publish, settle_tail
 from streampca.jobs.reporter import Reporter
@@ -26,6 +29,9 @@ def merge(models: Iterable[tuple[str, Snapshot]], asked: Fitting, reporter: Repo
         lineage=uuid4().hex,
         settings=asked.over(first.record.settings),
         complete=True,
+        alarming=None,
+        limits=None,
+        drift=(),
         passes=1,
         stopped=None,
         sources=(),
@@ -67,6 +73,14 @@ def save(store: Store, make: Callable[[], Snapshot], *, overwrite: bool) -> Snap
                     f"{store.name} holds other data, from {listed(other)}. "
                     "Give another path, or replace it with --overwrite (overwrite=True)."
                 )
+        previous, history = None, snapshot.record.drift
+        if root.current is not None and root.generations[root.current].lineage == snapshot.record.lineage:
+            with suppress(DamagedStoreError):
+                record, model = store.load_model(newest=False, unfinished=True)
+                previous, history = model.components, record.drift
+        snapshot = replace(
+            snapshot, record=snapshot.record.but(drift=drift.extended(history, snapshot.model, previous))
+        )
         store.commit(snapshot)
     return snapshot
 

@@ -71,3 +71,9 @@ def hebbian(width: int, count: int) -> Needs:
 
 def _sparse_rows(sources: Sequence[Source]) -> int:
     return min(max(_SPARSE_BLOCK_BYTES // max((source.row_cost for source in sources), default=1), 1), 1 << 16)
+
+
+def calibration(width: int, *, gaps: bool) -> Needs:
+    """The summaries of five folds, or five models with their quadratic forms; and the sample of statistics."""
+    held = 8 * width**2 * (40 if gaps else 18) + (32 << 20)
+    return Needs(held, held, held, 64 * width, max((1 << 19) // width, 256))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from streampca.jobs.plan import Budget
-from streampca.settings import Fitting, Reading, Running
+from streampca.settings import Alarming, Fitting, Reading, Running
 from streampca.sources.base import Source
 from streampca.sources.rows import Weighted
 
@@ -21,6 +21,8 @@ class Request:
     running: Running
     adding: bool = False  # an update: the model may hold more than these sources, and lends its settings
     used_memory: int = 0  # what already counts against --memory
+    alarming: Alarming | None = None  # makes the model a baseline
+    validation: Sequence[Source] = ()
     one_pass: bool = False  # do not refine
     client: Any = None  # a dask client to use where no scheduler is named
 
@@ -34,6 +36,7 @@ class Request:
         """What the settings must combine with."""
         on_cluster = self.running.scheduler is not None or self.client is not None
         used = {"--scheduler": on_cluster, "--long": self.reading.long, "--follow": self.running.follow}
+        used["baseline"] = self.alarming is not None
         used["sample_weight"] = isinstance(self.sources[0], Weighted)
         return [name for name, is_used in used.items() if is_used]
 

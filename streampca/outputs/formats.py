@@ -53,14 +53,17 @@ class Shape:
             fields.append(field.with_name(name))
         return pa.schema([*fields, *(pa.field(name, pa.from_numpy_dtype(self.dtype)) for name in self.names)])
 
+    def label_columns(self, block: Block) -> list[Any]:
+        present = block.labels.column_names if block.labels is not None else ()
+        return [
+            block.labels[f.name].cast(f.type) if f.name in present else pa.nulls(len(block), f.type)
+            for f in self.labels
+        ]
+
     def tables(self, blocks: Iterable[Block]) -> Iterator[Any]:
         schema, kind = self.schema, pa.from_numpy_dtype(self.dtype)
         for block in blocks:
-            present = block.labels.column_names if block.labels is not None else ()
-            labels = [
-                block.labels[f.name].cast(f.type) if f.name in present else pa.nulls(len(block), f.type)
-                for f in self.labels
-            ]
+            labels = self.label_columns(block)
             # pyarrow.array would import pandas, which costs 30 MB.
             columns = np.ascontiguousarray(block.values.T)
             numbers = [pa.Array.from_buffers(kind, len(block), [None, pa.py_buffer(column)]) for column in columns]

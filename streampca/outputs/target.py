@@ -7,7 +7,8 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
 import psutil
@@ -35,7 +36,7 @@ def keeps_labels(name: str) -> bool:
     return Path(name).suffix.lower() not in (".npy", ".zarr")
 
 
-def check(name: str, inputs: Sequence[str]) -> None:
+def check(name: str, inputs: Sequence[str], *, folders: bool = False) -> None:
     """Refuse an output that has no known format, or that would destroy something."""
     if name == "-":
         return
@@ -46,16 +47,21 @@ def check(name: str, inputs: Sequence[str]) -> None:
         raise SettingsError(f"The output {name} must end in one of {', '.join(_WRITERS)}, or be - for standard output.")
     if any(Path(given).resolve().is_relative_to(path.resolve()) for given in inputs):
         raise SettingsError(f"The output {name} is also an input. Give it another name.")
+    if folders and any(
+        path.resolve().is_relative_to(Path(given).resolve()) or fnmatch(name, given) for given in inputs
+    ):
+        raise SettingsError(f"The output {name} would be followed as an input. Put it elsewhere.")
     if path.is_dir() and any(path.iterdir()) and not _is_our_array(path):
         raise StoreError(f"{name} is a folder that streampca did not write as an output, and is left as it is.")
 
 
-def write(name: str, shape: Shape, blocks: Iterable[Block]) -> None:
+def write(name: str, shape: Shape, blocks: Iterable[Block], *, live: bool = False) -> None:
+    """A `live` output has no end to wait for, so it is written in place as its rows come."""
     if name == "-":
         formats.write_text(sys.stdout.buffer, shape, blocks, ",")
         return
     path = Path(name).expanduser()
-    with drafting(path) as draft:
+    with nullcontext(path) if live else drafting(path) as draft:
         _WRITERS[path.suffix.lower()](draft, shape, blocks)
 
 

@@ -134,6 +134,10 @@ def _is_model(path: str) -> bool:
     return bool(glob.glob(os.path.join(glob.escape(path), "g" + "[0-9]" * 6, "summary")))
 
 
+def is_stream(name: str) -> bool:
+    return name == "-" or (os.path.exists(name) and _is_pipe(name))
+
+
 def _is_pipe(path: str) -> bool:
     mode = os.stat(path).st_mode
     return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))

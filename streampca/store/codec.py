@@ -10,8 +10,12 @@ from typing import Any
 
 import numpy as np
 import zarr
+from pydantic import BaseModel
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
+from streampca.analyses.adapting import Adapting
+from streampca.analyses.calibration import Folds, HeldOut
+from streampca.analyses.judge import Limits, Scorer
 from streampca.blocks import Matrix, spans
 from streampca.model import Model
 from streampca.store.snapshot import Record, Snapshot, Sweep
@@ -26,6 +30,12 @@ from streampca.updaters.svd import Filler, Sketch
 _KINDS = {
     kind.__name__: kind
     for kind in (
+        Adapting,
+        Folds,
+        HeldOut,
+        Limits,
+        Model,
+        Scorer,
         Exact,
         Expectation,
         Filler,
@@ -115,6 +125,10 @@ class _Packer:
         if is_dataclass(value):
             parts = {f.name: self.pack(getattr(value, f.name), f"{name}.{f.name}") for f in fields(value)}
             return {"kind": type(value).__name__, **parts}
+        if isinstance(value, BaseModel):
+            return {"kind": type(value).__name__, **value.model_dump(mode="json")}
+        if isinstance(value, tuple):
+            return [self.pack(part, f"{name}.{index}") for index, part in enumerate(value)]
         if not isinstance(value, np.ndarray):
             return value.item() if isinstance(value, np.generic) else value
         if value.ndim == 1:
@@ -130,6 +144,8 @@ class _Packer:
 
 
 def _unpack(value: Any, arrays: Mapping[str, Matrix]) -> Any:
+    if isinstance(value, list):
+        return tuple(_unpack(part, arrays) for part in value)
     if not isinstance(value, dict):
         return value
     if "array" in value:

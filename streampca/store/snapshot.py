@@ -8,10 +8,12 @@ from uuid import uuid4
 
 from pydantic import BaseModel, Field
 
+from streampca.analyses.drift import DriftPoint
+from streampca.analyses.judge import Limits
 from streampca.blocks import Matrix
 from streampca.carry import Carry
 from streampca.model import Model
-from streampca.settings import Fitting, Method, Reading
+from streampca.settings import Alarming, Fitting, Method, Reading
 from streampca.store.ledger import Entry
 from streampca.updaters.summary import Summary
 
@@ -32,6 +34,9 @@ class Record(BaseModel, frozen=True):
     stopped: Literal["tolerance", "passes"] | None = None  # why refining ended
     sources: tuple[Entry, ...] = ()
     carry: Carry | None = None
+    alarming: Alarming | None = None  # of a baseline
+    limits: Limits | None = None
+    drift: tuple[DriftPoint, ...] = ()
 
     @property
     def resolved(self) -> Fitting:

@@ -103,6 +103,18 @@ class Exact:
         errors = PROMISE * values + RESOLUTION * values.max(initial=0)
         return Spectrum(values, vectors, errors + self._rounding(vectors, values, frame.scale, frame.divisor))
 
+    def as_whole(self) -> Exact:
+        """This summary with its pairwise estimates taken for a plain scatter."""
+        if self.gapped is None:
+            return self
+        frame, spread = Frame.of(self.moments, standardize=False, center=True), self.moments.spread
+        cross = np.zeros_like(self.gapped.cross)
+        cross[np.ix_(frame.active, frame.active)] = self.covariance(frame) * frame.divisor
+        seen, (weight, faded) = spread.weight > 0, self.moments.totals
+        spread = replace(spread, weight=np.full(len(seen), weight), squares=cross.diagonal().copy())
+        moments = replace(self.moments, spread=replace(spread, weight=weight * seen), faded=faded * seen)
+        return Exact(moments, self.rounded, Scatter(spread, cross))
+
     def keeps_promise(self, model: Model) -> bool:
         """Whether the float32 products in this summary were precise enough for the model's variances."""
         values = model.explained_variance

@@ -1,0 +1,129 @@
+"""A monitor that follows a plant as it drifts."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from streampca.analyses.calibration import with_residual
+from streampca.analyses.judge import LEAST_NOISE, Judge, Limits, Verdicts
+from streampca.blocks import Matrix, Table
+from streampca.model import Model
+from streampca.settings import Fitting
+from streampca.updaters.exact import Exact, Scatter
+from streampca.updaters.gaussian import Expectation, Gaussian
+from streampca.updaters.moments import Batch
+from streampca.updaters.summary import solve
+
+_RENEWALS_IN_A_HALF_LIFE = 10
+_SHORTEST_PERIOD, _LONGEST_PERIOD = 50, 2000
+_LEAST_EVIDENCE = 20  # rows, for a median or for the centre of a new state
+
+
+@dataclass(frozen=True)
+class Adapting:
+    """Judges each row against a frozen model, and every `period` rows learns from those that were normal.
+
+    All that changes the verdicts happens at fixed row counts, so they do not depend on batches or restarts.
+    The limits keep the ratio to the median statistics that the baseline had. Leaving out the few alarms
+    hardly moves a median, whereas a quantile of the remaining rows would sink at every renewal.
+    """
+
+    summary: Exact  # has no gaps
+    model: Model
+    limits: Limits
+    half_life: float
+    sensors: tuple[str, ...]
+    waiting: Matrix  # this period's normal rows, each followed by its T² and Q
+    unusual: Matrix  # the latest rows in episodes, in case they are accepted as normal
+    rows: int = 0  # judged so far
+    trusting: int = 0  # until this row count alarms are learnt too
+
+    @classmethod
+    def of(cls, summary: Exact, judge: Judge, half_life: float) -> Adapting:
+        width = len(judge.model.mean)
+        # A long baseline must not outweigh the rows that a half-life holds.
+        held = min(half_life / math.log(2) / summary.moments.weight, 1)
+        faded = summary.fade(held)
+        moments = replace(faded.moments, faded=summary.moments.faded * held, totals=summary.moments.totals * held)
+        nothing = np.zeros((0, width + 2)), np.zeros((0, width))
+        return cls(replace(faded, moments=moments), judge.model, judge.limits, half_life, judge.sensors, *nothing)
+
+    @property
+    def period(self) -> int:
+        return min(max(round(self.half_life / _RENEWALS_IN_A_HALF_LIFE), _SHORTEST_PERIOD), _LONGEST_PERIOD)
+
+    @property
+    def room(self) -> int:
+        """How many rows may be judged before the next renewal."""
+        return self.period - self.rows % self.period
+
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.model, self.limits, self.sensors)
+
+    def learn(self, rows: Table, verdicts: Verdicts, usable: Table, in_episode: Table) -> Adapting:
+        """Take at most `room` rows that `judge` has judged. Those that lack their lags are not `usable`."""
+        usable = usable & ~np.isnan(verdicts.t2)
+        normal = usable if self.rows < self.trusting else usable & ~verdicts.alarm & ~in_episode
+        waiting = np.vstack([self.waiting, np.column_stack([rows, verdicts.t2, verdicts.q])[normal]])
+        calm = np.flatnonzero(~in_episode)
+        since = calm[-1] + 1 if len(calm) else 0
+        unusual = np.vstack([self.unusual[: 0 if len(calm) else None], rows[since:][usable[since:]]])[-self.period :]
+        state = replace(self, waiting=waiting, unusual=unusual, rows=self.rows + len(rows))
+        if len(rows) == self.room:
+            return state._renewed()
+        vars(state)["judge"] = self.judge  # the same model, with whatever it has worked out
+        return state
+
+    def accept(self) -> Adapting:
+        """Take the present state for normal: move to its centre, and learn even from alarms for a half-life."""
+        trusting = self.rows + round(self.half_life)
+        state = replace(
+            self,
+            unusual=self.unusual[:0],
+            waiting=self.waiting[:0],
+            trusting=trusting - trusting % self.period + self.period,
+        )
+        if len(self.unusual) == 0:
+            return state
+        recent = self.unusual[len(self.unusual) // 2 :]  # the earlier ones may be from the way there
+        counts = np.isfinite(recent).sum(axis=0)
+        mean = np.where(np.isfinite(recent), recent, 0).sum(axis=0) / np.maximum(counts, 1)
+        mean = np.where(np.ptp(recent, axis=0) == 0, recent[0], mean)
+        assert self.summary.whole is not None
+        origin, offset = np.where(counts > 0, mean, self.summary.moments.mean), np.zeros_like(mean)
+        moments = replace(
+            self.summary.moments, spread=replace(self.summary.moments.spread, origin=origin, offset=offset)
+        )
+        whole = Scatter(replace(self.summary.whole.spread, origin=origin, offset=offset), self.summary.whole.cross)
+        return state._solved(replace(self.summary, moments=moments, whole=whole))
+
+    def _renewed(self) -> Adapting:
+        rows, statistics = self.waiting[:, :-2], self.waiting[:, -2:]
+        state = replace(self, waiting=self.waiting[:0])
+        if len(rows) == 0:
+            return state
+        fade = 0.5 ** (len(rows) / self.half_life)
+        summary, whole = self.summary.fade(fade), np.isfinite(rows).all(axis=1)
+        if whole.any():
+            summary = summary.update(Batch(rows[whole]))
+        if not whole.all():
+            expected = Expectation(Gaussian.of(self.summary), summary.blank()).update(Batch(rows))
+            summary = expected.completed(replace(summary, moments=summary.moments.merge(expected.filled.moments)))
+        if len(rows) >= _LEAST_EVIDENCE:
+            old = np.array([self.limits.t2_median, self.limits.q_median])
+            t2, q = (np.clip(np.median(statistics, axis=0) / old, 0.5, 2) ** (1 - fade)).tolist()
+            q = q if self.limits.noise > 100 * LEAST_NOISE else 1  # a residual that is only rounding has no level
+            factors = {"t2": t2, "t2_median": t2, "q": q, "q_median": q, "noise": q}
+            scaled = {name: getattr(self.limits, name) * factor for name, factor in factors.items()}
+            state = replace(state, limits=self.limits.model_copy(update=scaled))
+        return state._solved(summary)
+
+    def _solved(self, summary: Exact) -> Adapting:
+        fitting = Fitting(n_components=len(self.model.components), standardize=True)
+        model = with_residual(solve(summary, self.model.rows, fitting)).aligned(self.model.components)
+        return replace(self, summary=summary, model=model)

@@ -1,0 +1,137 @@
+"""Alarm limits from rows that the model has not seen. Those from its own rows give many times too many alarms."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NoReturn
+
+import numpy as np
+
+from streampca.analyses.episodes import Episodes
+from streampca.analyses.judge import LEAST_NOISE, Limits, Scorer
+from streampca.blocks import Matrix, Table, quotient
+from streampca.model import Model
+from streampca.settings import Alarming
+from streampca.updaters.exact import Exact
+from streampca.updaters.gaussian import Expectation
+from streampca.updaters.moments import Batch, centre
+
+FOLDS = 5
+SHARE = 0.99
+MOST_LAGS = 3
+SAMPLE_ROWS = 400_000  # the most held-out rows whose statistics are kept
+_SAMPLE_RUN = 1000  # they are kept in runs, so that episodes can be counted among them
+
+
+def choose_lags(rows: Table) -> int:
+    """None where no column remembers its last value; otherwise as many as the rows can support."""
+    moments, centred, _ = centre(Batch(rows))
+    memory = quotient(np.einsum("ij,ij->j", centred[1:], centred[:-1]), moments.spread.squares)
+    if np.abs(memory).max() < max(0.2, 4 / math.sqrt(len(rows))):
+        return 0
+    return max(min(MOST_LAGS, len(rows) // (2 * rows.shape[1]) - 1), 0)
+
+
+def rows_needed(width: int, false_alarms: float) -> int:
+    """Enough to fit every fold, and to see one alarm among the held-out rows."""
+    return max(2 * width, math.ceil(1 / false_alarms), 10 * FOLDS)
+
+
+def with_residual(model: Model) -> Model:
+    """Never every component, so that Q has something to measure."""
+    count = max(min(len(model.components), int(np.count_nonzero(model.variance > 0)) - 1), 1)
+    return replace(model, components=model.components[:count], explained_variance=model.explained_variance[:count])
+
+
+def _by_fold(batch: Batch, seen: int, rows: int, folds: int) -> list[tuple[int, Batch]]:
+    edges = np.clip(np.arange(folds + 1) * rows // folds - seen, 0, len(batch))
+    edges[-1] = len(batch)
+    return [(fold, batch[edges[fold] : edges[fold + 1]]) for fold in range(folds) if edges[fold + 1] > edges[fold]]
+
+
+class _InOrder:
+    """These totals count rows as they pass, so they take them one block after another."""
+
+    def merge(self, other: object) -> NoReturn:
+        raise TypeError("this total does not merge")
+
+    def fade(self, factor: float) -> NoReturn:
+        raise TypeError("a baseline does not fade")
+
+
+@dataclass(frozen=True)
+class Folds(_InOrder):
+    """The summaries of contiguous stretches. Gaps are filled as the whole baseline expects them."""
+
+    rows: int
+    wholes: tuple[Exact, ...]
+    expected: tuple[Expectation, ...] = ()
+    seen: int = 0
+
+    def update(self, batch: Batch) -> Folds:
+        wholes, expected = list(self.wholes), list(self.expected)
+        for fold, part in _by_fold(batch, self.seen, self.rows, FOLDS):
+            if expected:
+                expected[fold] = expected[fold].update(part)
+                part = part[np.isfinite(part.values).all(axis=1)]
+            if len(part):
+                wholes[fold] = wholes[fold].update(part)
+        return Folds(self.rows, tuple(wholes), tuple(expected), self.seen + len(batch))
+
+    def without(self, fold: int) -> Exact:
+        whole = reduce(Exact.merge, self.wholes[:fold] + self.wholes[fold + 1 :])
+        if not self.expected:
+            return whole
+        expected = reduce(Expectation.merge, self.expected[:fold] + self.expected[fold + 1 :])
+        return expected.completed(replace(whole, moments=whole.moments.merge(expected.filled.moments)))
+
+
+@dataclass(frozen=True)
+class HeldOut(_InOrder):
+    """The statistics of each stretch under the model of the others; or of all rows, under one model."""
+
+    rows: int
+    scorers: tuple[Scorer, ...]
+    sample: Matrix  # T², Q and the fold of each row that is kept
+    seen: int = 0
+
+    def update(self, batch: Batch) -> HeldOut:
+        parts, seen, stride = [self.sample], self.seen, self.rows // SAMPLE_ROWS + 1
+        for fold, part in _by_fold(batch, self.seen, self.rows, len(self.scorers)):
+            kept = np.arange(seen, seen + len(part)) // _SAMPLE_RUN % stride == 0
+            seen += len(part)
+            if kept.any():
+                t2, q, _ = self.scorers[fold].statistics(part.values if stride == 1 else part.values[kept])
+                parts.append(np.column_stack([t2, q, np.full(len(q), fold)])[~np.isnan(t2)])
+        return replace(self, sample=np.vstack(parts), seen=seen)
+
+    def limits(self, alarming: Alarming) -> Limits:
+        statistics, folds = self.sample[:, :2], self.sample[:, 2]
+        count, residual_size = len(folds), max(self.scorers[0].residual_size, 1)
+        # Both limits sit at the same rank, chosen so that the asked share of rows is beyond either.
+        ranks = np.sort(statistics.argsort(axis=0).argsort(axis=0).max(axis=1))
+        rank = ranks[min(math.ceil((count + 1) * (1 - alarming.false_alarms)), count) - 1]
+        floors = np.array([LEAST_NOISE, 100 * LEAST_NOISE * residual_size])
+        medians = np.maximum(np.median(statistics, axis=0), floors / 100)
+        # A plant wanders, and the stretch to come may be as unlike the baseline as the worst one in it.
+        worst = np.max([np.median(statistics[folds == fold], axis=0) for fold in np.unique(folds)], axis=0)
+        limits = np.maximum(np.sort(statistics, axis=0)[rank] * np.maximum(worst / medians, 1), floors)
+        return Limits(
+            t2=limits[0],
+            q=limits[1],
+            t2_median=medians[0],
+            q_median=medians[1],
+            noise=np.minimum(statistics[:, 1], limits[1]).mean() / residual_size,
+            rows=count,
+            false_episodes=1e6 * _episode_rate((statistics > np.sort(statistics, axis=0)[rank]).any(axis=1), alarming),
+        )
+
+
+def _episode_rate(alarms: Table, alarming: Alarming) -> float:
+    """Episodes a row: as counted, or where too few rows would show one, as a two-state Markov chain gives."""
+    counted = len(Episodes(on_delay=alarming.on_delay, off_delay=alarming.off_delay).count(alarms)) / len(alarms)
+    persistence = (np.count_nonzero(alarms[1:] & alarms[:-1]) + alarming.false_alarms) / (np.count_nonzero(alarms) + 1)
+    chained = alarming.false_alarms * (1 - persistence) * persistence ** (alarming.on_delay - 1)
+    return float(counted if counted * len(alarms) >= 10 else max(counted, chained))

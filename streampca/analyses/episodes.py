@@ -1,0 +1,101 @@
+"""From alarms on single rows to episodes that are worth a call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+from pydantic import BaseModel
+
+from streampca.blocks import Table
+
+_MOST_CAUSES = 3
+
+
+class Episode(BaseModel):
+    """Rows count from 1. `first` and `last` are its first and last alarms, with their times where known."""
+
+    number: int = 0  # given when it is raised
+    first: int
+    last: int
+    first_time: str | None = None
+    last_time: str | None = None
+    alarms: int = 0
+    blamed: dict[str, int] = {}  # how often each sensor was the first cause
+    cleared: bool = False
+
+    @property
+    def causes(self) -> list[str]:
+        ranked = Counter(self.blamed).most_common(_MOST_CAUSES)
+        return [name for name, count in ranked if count >= ranked[0][1] / 5]
+
+
+class Episodes(BaseModel):
+    """An episode is raised after `on_delay` alarms in a row, and cleared after `off_delay` quiet rows in a row.
+
+    >>> alarms = np.array([1, 0, 1, 1, 0, 1, 0, 0])
+    >>> [(each.first, each.last) for each in Episodes(on_delay=2, off_delay=2).count(alarms)]
+    [(3, 6)]
+    """
+
+    on_delay: int
+    off_delay: int
+    rows: int = 0
+    raised: int = 0
+    current: Episode | None = None  # one that is raised, or a run of alarms that may become one
+
+    @property
+    def active(self) -> Episode | None:
+        return self.current if self.current and self.current.number else None
+
+    def feed(
+        self, alarms: Table, causes: Table | None = None, time_of: Callable[[int], str | None] = lambda _: None
+    ) -> tuple[Table, list[Episode]]:
+        """For each row the number of the episode then in force, or 0; and a copy of each one raised or cleared."""
+        numbers, events = np.zeros(len(alarms), np.int64), []
+        edges = [0, *(np.flatnonzero(np.diff(alarms)) + 1).tolist(), len(alarms)] if len(alarms) else []
+        for start, stop in pairwise(edges):
+            episode = self.current
+            if alarms[start]:
+                if episode is None and stop - start < self.on_delay and stop < len(alarms):
+                    continue
+                episode = self.current = episode or Episode(
+                    first=self.rows + start + 1, last=0, first_time=time_of(start)
+                )
+                if not episode.number and episode.alarms + stop - start >= self.on_delay:
+                    due = start + self.on_delay - episode.alarms
+                    self._extend(episode, start, due, causes, time_of)
+                    episode.number = self.raised = self.raised + 1
+                    events.append(episode.model_copy(deep=True))
+                    numbers[due - 1], start = episode.number, due
+                self._extend(episode, start, stop, causes, time_of)
+                numbers[start:stop] = episode.number
+            elif episode is not None and not episode.number:
+                self.current = None
+            elif episode is not None:
+                due = episode.last + self.off_delay - self.rows
+                numbers[start : min(due - 1, stop)] = episode.number
+                if due <= stop:
+                    events += self.clear()
+        self.rows += len(alarms)
+        return numbers, events
+
+    def clear(self) -> list[Episode]:
+        """End the episode in force, if there is one."""
+        active, self.current = self.active, None
+        return [active.model_copy(update={"cleared": True})] if active else []
+
+    def count(self, alarms: Table) -> list[Episode]:
+        """All the episodes among these rows, the last perhaps not cleared."""
+        return [each for each in self.feed(alarms)[1] if each.cleared] + ([self.active] if self.active else [])
+
+    def _extend(
+        self, episode: Episode, start: int, stop: int, causes: Table | None, time_of: Callable[[int], str | None]
+    ) -> None:
+        if stop > start:
+            episode.last, episode.last_time = self.rows + stop, time_of(stop - 1)
+            episode.alarms += stop - start
+            firsts = Counter(() if causes is None else (each.partition("; ")[0] for each in causes[start:stop]))
+            episode.blamed = dict(Counter(episode.blamed) + firsts)

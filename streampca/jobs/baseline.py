@@ -1,0 +1,154 @@
+"""A fit of normal operation, and the two further passes that give it alarm limits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from streampca.analyses import calibration
+from streampca.analyses.calibration import FOLDS, Folds, HeldOut
+from streampca.analyses.judge import Scorer
+from streampca.blocks import dense
+from streampca.errors import DamagedStoreError, InputError, counted, listed
+from streampca.jobs import needs
+from streampca.jobs.binding import bind, new_columns, prepared, steps_of
+from streampca.jobs.intake import Intake
+from streampca.jobs.plan import Budget, Plan
+from streampca.jobs.publish import with_tails
+from streampca.jobs.request import Request
+from streampca.jobs.sweeps import Sweeper
+from streampca.settings import Alarming, Fitting
+from streampca.sources.base import Sizes, Source, naming
+from streampca.steps.pipeline import Pipeline, Steps
+from streampca.store.generations import Store
+from streampca.store.snapshot import Record, Snapshot, Sweep
+from streampca.updaters.exact import Exact
+from streampca.updaters.gaussian import Expectation, Gaussian
+from streampca.updaters.summary import solve
+
+_SURVEY_VALUES = 1 << 21  # lags are chosen from the first rows, up to this many values
+
+
+def settings_for(request: Request, store: Store | None) -> Fitting:
+    """The defaults for monitoring, under whatever was asked for. A rerun keeps the lags that were chosen."""
+    given = request.fitting.model_dump(exclude_unset=True)
+    fitting = Fitting.pick({"n_components": calibration.SHARE, "method": "exact", **given, "standardize": True})
+    if fitting.method == "auto":
+        fitting = fitting.model_copy(update={"method": "exact"})
+    if fitting.lags is not None:
+        return fitting
+    if store is not None and not request.running.overwrite and (root := store.root()).current:
+        with suppress(DamagedStoreError):
+            return fitting.model_copy(update={"lags": store.record(root.current or "", root).settings.lags})
+    return fitting.model_copy(update={"lags": _surveyed_lags(request, fitting)})
+
+
+def _surveyed_lags(request: Request, fitting: Fitting) -> int:
+    if streams := [source.name for source in request.sources if not source.rereadable]:
+        raise InputError(f"A baseline reads its rows three times, and {streams[0]} can be read only once.")
+    steps = Steps(request.reading, new_columns(request.leading, request.reading, fitting))
+    bind(request.sources, steps)
+    width, pipeline, parts = len(steps.columns.names), Pipeline(steps), []
+    wanted = max(_SURVEY_VALUES // width, 2 * (calibration.MOST_LAGS + 1) * width)
+    for source in request.sources:
+        with naming(source.name):
+            for block in pipeline.run(source, source.name, source.blocks(Sizes(max(_SURVEY_VALUES // 8 // width, 1)))):
+                parts.append(np.array(dense(block.fitted)))
+                if sum(map(len, parts)) >= wanted:
+                    return calibration.choose_lags(np.vstack(parts)[:wanted])
+    return calibration.choose_lags(np.vstack(parts)) if sum(map(len, parts)) > 1 else 0
+
+
+def plan_for(record: Record, sources: Sequence[Source], budget: Budget) -> Plan:
+    gaps = any(entry.gaps for entry in record.sources)
+    what = f"A baseline of {counted(len(record.columns), 'column')}"
+    return replace(
+        budget.require(needs.calibration(len(record.columns), gaps=gaps), sources, what, most_workers=1), client=None
+    )
+
+
+def is_calibrating(sweep: Sweep | None) -> bool:
+    return sweep is not None and isinstance(sweep.total, Folds | HeldOut)
+
+
+def calibrate(fitted: Snapshot, validation: Sequence[Source], sweeper: Sweeper, budget: Budget) -> Snapshot:
+    """Give a fitted snapshot its limits. It is also what the checkpoints of these passes keep."""
+    record, model = fitted.record, calibration.with_residual(fitted.model)
+    alarming = record.alarming or Alarming()
+    _check_rows(
+        record, model.rows, calibration.rows_needed(len(record.columns), 1 if validation else alarming.false_alarms)
+    )
+    if not np.any(model.variance > 0):
+        raise InputError(f"{_names(record)}: no column varies, so there is no normal variation to learn.")
+    if validation:
+        held_out = _validated(record, Scorer(model, model.noise_variance), validation, budget)
+    elif sweeper.origins.sources is None:
+        if record.limits is None:
+            raise InputError(
+                f"A baseline reads its rows three times, and not all of {_names(record)} can be read again."
+            )
+        sweeper.reporter.warn("Not all of the baseline's rows can be read again, so it keeps its old limits.")
+        return replace(fitted, model=model, sweep=None)
+    else:
+        held_out = _cross_validated(replace(fitted, model=model), sweeper, budget)
+    _check_rows(
+        record,
+        len(held_out.sample),
+        calibration.rows_needed(0, alarming.false_alarms) - (0 if validation else len(record.sources)),
+        "held-out row",
+    )
+    return replace(fitted, record=record.but(limits=held_out.limits(alarming)), model=model, sweep=None)
+
+
+def _cross_validated(fitted: Snapshot, sweeper: Sweeper, budget: Budget) -> HeldOut:
+    record, model, resumed = fitted.record, fitted.model, fitted.sweep
+    plan = plan_for(record, list((sweeper.origins.sources or {}).values()), budget)
+    intake = Intake(steps=steps_of(record, record.reading))
+    if resumed is None or isinstance(resumed.total, Folds):
+        blank, expected = Exact.empty(len(record.columns)), tuple[Expectation, ...]()
+        if model.missing.any():
+            whole = fitted.completed or with_tails(record, fitted.summary)
+            assert isinstance(whole, Exact)
+            expected = (
+                Expectation(Gaussian.first_guess(whole) if whole.gapped else Gaussian.of(whole), blank),
+            ) * FOLDS
+        start = resumed or Sweep(None, Folds(model.rows, (blank,) * FOLDS, expected))
+        folds = with_tails(record, sweeper.sweep("Folding", fitted, start, None, intake, plan))
+        settings = record.settings.model_copy(update={"n_components": len(model.components)})
+        models = (calibration.with_residual(solve(folds.without(fold), model.rows, settings)) for fold in range(FOLDS))
+        scorers = tuple(Scorer(each, each.noise_variance) for each in models)
+        resumed = Sweep(None, HeldOut(model.rows, scorers, np.zeros((0, 3))))
+        del folds, start
+    held_out: HeldOut = with_tails(record, sweeper.sweep("Setting limits", fitted, resumed, None, intake, plan))
+    return held_out
+
+
+def _validated(record: Record, scorer: Scorer, sources: Sequence[Source], budget: Budget) -> HeldOut:
+    reading = record.reading.model_copy(update={"from_": None, "to": None})
+    steps = steps_of(record, reading)
+    sources = prepared(sources, reading)
+    bind(sources, steps)
+    sizes, pipeline = plan_for(record, sources, budget).sizes, Pipeline(steps)
+    held_out = HeldOut(sum(source.rows or 0 for source in sources), (scorer,), np.zeros((0, 3)))
+    for index, source in enumerate(sources):
+        with naming(source.name):
+            for block in pipeline.run(source, str(index), source.blocks(sizes)):
+                held_out = Intake().add(held_out, block.fitted)
+    return held_out
+
+
+def _check_rows(record: Record, rows: int, needed: int, noun: str = "row") -> None:
+    if rows < needed:
+        alarming, lags = record.alarming or Alarming(), record.settings.lags or 0
+        raise InputError(
+            f"{_names(record)}: a baseline of {counted(len(record.columns) // (lags + 1), 'column')} and "
+            f"{counted(lags, 'lag')} needs at least {counted(needed, noun)} for --false-alarms "
+            f"{alarming.false_alarms:g}, and has {rows:,}."
+        )
+
+
+def _names(record: Record) -> str:
+    return listed(entry.name for entry in record.sources)

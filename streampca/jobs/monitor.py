@@ -1,0 +1,88 @@
+"""Judge the rows of sources against a baseline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streampca.analyses.adapting import Adapting
+from streampca.analyses.episodes import Episodes
+from streampca.analyses.judge import Judge, Verdicts
+from streampca.analyses.watch import Findings, Watch
+from streampca.blocks import Block, dense
+from streampca.errors import SettingsError
+from streampca.jobs.apply import map_blocks
+from streampca.jobs.binding import columns_of, steps_of
+from streampca.jobs.plan import Budget, Needs
+from streampca.jobs.publish import with_tails
+from streampca.jobs.reporter import Reporter
+from streampca.model import Model
+from streampca.settings import Alarming, Reading
+from streampca.sources.base import Source
+from streampca.steps.pipeline import Pipeline, Steps
+from streampca.store.snapshot import Record, Snapshot
+from streampca.updaters.exact import Exact
+
+_BLOCK_VALUES = 1 << 19
+
+
+def watch_of(record: Record, model: Model, alarming: Alarming) -> Watch:
+    if record.limits is None or record.alarming is None:
+        raise SettingsError("This model has no alarm limits. Make one that has with baseline.")
+    delays = alarming.over(record.alarming)
+    judge = Judge(model, record.limits, columns_of(record).names)
+    return Watch(judge, Episodes(on_delay=delays.on_delay, off_delay=delays.off_delay))
+
+
+def adapting_watch(snapshot: Snapshot, alarming: Alarming, half_life: float) -> Watch:
+    watch = watch_of(snapshot.record, snapshot.model, alarming)
+    summary = snapshot.completed or with_tails(snapshot.record, snapshot.summary)
+    assert isinstance(summary, Exact)
+    if half_life < 2 * len(snapshot.record.columns):
+        raise SettingsError(
+            f"A model of {len(snapshot.record.columns):,} columns, lags included, needs a half-life of at least "
+            f"{2 * len(snapshot.record.columns):,} rows to stay well estimated."
+        )
+    return replace(watch, adapting=Adapting.of(summary.as_whole(), watch.baseline, half_life))
+
+
+def steps_for(record: Record, reading: Reading) -> Steps:
+    """Unlike other outputs, monitoring keeps the model's --where: the rows that fail it are idle."""
+    return steps_of(record, reading.over(record.reading), for_output=True)
+
+
+def findings(
+    watch: Watch,
+    sources: Sequence[Source],
+    steps: Steps,
+    budget: Budget,
+    reporter: Reporter,
+    pipeline: Pipeline | None = None,
+) -> Iterator[tuple[Block, Findings]]:
+    """Each block with what was found in it. A fixed model judges on the workers, an adapting one in turn."""
+    width = len(watch.baseline.model.mean)
+    forms = 8 * 8 * width**2
+    plan = budget.require(
+        Needs(forms, forms, 24 << 20, 56 * width, max(_BLOCK_VALUES // width, 1)), sources, "Monitoring"
+    )
+
+    def judged(block: Block) -> tuple[Block, Verdicts | None]:
+        if watch.adapting is not None:
+            return replace(block, values=np.array(dense(block.values))), None
+        return replace(block, values=block.values[:, :0]), watch.baseline.verdicts(dense(block.values), block.kept)
+
+    for block, verdicts in map_blocks(judged, sources, steps, plan, reporter, pipeline):
+        if len(block):
+            yield block, watch.feed(block, partial(time_label, block, time_columns(sources[0], steps)), verdicts)
+
+
+def time_columns(source: Source, steps: Steps) -> list[str]:
+    return ["time"] if steps.reading.long else [source.header.names[index] for index in source.header.times]
+
+
+def time_label(block: Block, columns: Sequence[str], row: int) -> str | None:
+    present = [name for name in columns if block.labels is not None and name in block.labels.column_names]
+    return " ".join(str(block.labels[name][row].as_py()) for name in present) or None
