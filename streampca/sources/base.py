@@ -61,6 +61,7 @@ class Source(ABC):
     entries = 0  # the stored values, where it is sparse
     weighted = False  # its last value column holds the row weights
     labelled = False
+    list_column: str | None = None  # the column whose lists are its rows
     host: Callable[..., Any] | None = None  # runs a call on a cluster
 
     @property
