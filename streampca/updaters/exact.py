@@ -60,7 +60,7 @@ class Exact:
         return cls(Moments.empty(width), np.zeros(width))
 
     def blank(self) -> Exact:
-        return self.empty(len(self.rounded))
+        return replace(self.empty(len(self.rounded)), moments=self.moments.blank())
 
     @property
     def capacity(self) -> int:

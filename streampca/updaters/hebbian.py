@@ -40,7 +40,8 @@ class Hebbian:
 
     def blank(self) -> Hebbian:
         count, width = self.basis.shape
-        return self.empty(width, count, ordered=self.ordered, standardize=self.standardize, center=self.center)
+        empty = self.empty(width, count, ordered=self.ordered, standardize=self.standardize, center=self.center)
+        return replace(empty, moments=self.moments.blank())
 
     @property
     def capacity(self) -> int:

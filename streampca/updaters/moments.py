@@ -101,10 +101,14 @@ class Moments:
     faded: Vector  # Σwg², which the divisor needs
     missing: Vector
     totals: Vector  # Σwg and Σwg² over all rows, whatever their gaps
+    emphasis: Vector | None = None  # a fixed factor for each column, such as its area weight
 
     @classmethod
     def empty(cls, width: int) -> Moments:
         return cls(Spread.empty(width), np.zeros(width), np.zeros(width), np.zeros(2))
+
+    def blank(self) -> Moments:
+        return replace(self.empty(len(self.missing)), emphasis=self.emphasis)
 
     @classmethod
     def without_gaps(cls, batch: Batch, spread: Spread) -> Moments:
@@ -113,15 +117,23 @@ class Moments:
 
     def merge(self, other: Moments) -> Moments:
         spread, _ = self.spread.merge(other.spread)
-        return Moments(spread, self.faded + other.faded, self.missing + other.missing, self.totals + other.totals)
+        emphasis = other.emphasis if self.emphasis is None else self.emphasis
+        return Moments(
+            spread, self.faded + other.faded, self.missing + other.missing, self.totals + other.totals, emphasis
+        )
 
     def fade(self, factor: float) -> Moments:
         return Moments(
-            self.spread.fade(factor), self.faded * factor**2, self.missing, self.totals * [factor, factor**2]
+            self.spread.fade(factor),
+            self.faded * factor**2,
+            self.missing,
+            self.totals * [factor, factor**2],
+            self.emphasis,
         )
 
     def reordered(self, order: list[int]) -> Moments:
-        return Moments(self.spread.reordered(order), self.faded[order], self.missing[order], self.totals)
+        emphasis = None if self.emphasis is None else self.emphasis[order]
+        return Moments(self.spread.reordered(order), self.faded[order], self.missing[order], self.totals, emphasis)
 
     @property
     def mean(self) -> Vector:
@@ -144,6 +156,11 @@ class Moments:
         """Each column's deviation, or 1 where it has none."""
         variance = self.variance
         return np.sqrt(np.where(variance > 0, variance, 1))
+
+    def units(self, *, standardize: bool) -> Vector:
+        """What each column is divided by before components are found."""
+        scale = self.scale if standardize else np.ones_like(self.missing)
+        return scale if self.emphasis is None else scale / self.emphasis
 
 
 def _divisor(weight: Any, faded: Any) -> Vector:

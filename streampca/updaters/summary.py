@@ -26,7 +26,7 @@ class Frame:
 
     @classmethod
     def of(cls, moments: Moments, *, standardize: bool, center: bool) -> Frame:
-        scale = moments.scale if standardize else np.ones_like(moments.mean)
+        scale = moments.units(standardize=standardize)
         divisor = moments.divisor
         share = 0 if center else quotient(moments.weight, divisor)
         mean_row = np.sqrt(share) * moments.mean / scale

@@ -44,7 +44,9 @@ class Sketch:
         return cls(Moments.empty(width), np.zeros((0, width), np.float32), np.zeros(width), rank, standardize)
 
     def blank(self) -> Sketch:
-        return self.empty(len(self.dropped), self.rank, standardize=self.standardize)
+        return replace(
+            self.empty(len(self.dropped), self.rank, standardize=self.standardize), moments=self.moments.blank()
+        )
 
     @property
     def lossless(self) -> bool:
@@ -134,15 +136,16 @@ class Sketch:
         single = stack.dtype == np.float32
         if len(stack) <= self.rank and not single:
             return replace(self, factor=stack)
-        scale = self.moments.scale if self.standardize else 1.0
-        if self.standardize:
+        scale = self.moments.units(standardize=self.standardize)
+        scaled = self.standardize or self.moments.emphasis is not None
+        if scaled:
             stack /= np.asarray(scale, stack.dtype)
         gram = stack @ stack.T
         if not np.isfinite(gram).all():
             return None
         values, mixes = leading_eigenpairs(gram.astype(np.float64), self.rank + 1)
         factor = mixes[: self.rank].astype(stack.dtype) @ stack
-        if self.standardize:
+        if scaled:
             factor *= np.asarray(scale, stack.dtype)
         lost = values[self.rank :].sum() + (SINGLE_ROUNDING if single else _DOUBLE_ROUNDING) * values[0]
         return replace(self, factor=factor, dropped=self.dropped + lost * self._units())
@@ -158,7 +161,8 @@ class Sketch:
     def _units(self) -> Vector:
         """The squared scales. A column that has been constant so far has lost nothing."""
         variance = self.moments.variance
-        return variance if self.standardize else (self.moments.spread.squares > 0).astype(np.float64)
+        units = variance if self.standardize else (self.moments.spread.squares > 0).astype(np.float64)
+        return units if self.moments.emphasis is None else units / self.moments.emphasis**2
 
     def _overflowed(self) -> Sketch:
         spread = replace(self.moments.spread, squares=np.full_like(self.dropped, np.inf))
