@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import glob
+import json
 import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
-from pathlib import PurePath
 
 from streampca.errors import InputError, counted, listed
 from streampca.settings import Reading
 from streampca.sources import remote
 from streampca.sources.base import Source, blaming
 from streampca.sources.files import File
+from streampca.sources.market import companions
 from streampca.sources.remote import is_remote
 
 # Each format's module loads its own library, so it is imported only when a file needs it.
 _FORMATS = {
-    ".npy": "npy.NpySource",
+    ".npy": "npy.open_npy",
     ".parquet": "parquet.ParquetSource",
     ".pq": "parquet.ParquetSource",
     ".npz": "npz.open_npz",
-    ".zarr": "chunked.open_zarr",
+    ".zarr": "zarrs.open_zarr",
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "ipc.ArrowSource"),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5", ".h5ad"), "hdf5.open_hdf5"),
+    **dict.fromkeys((".nc", ".nc3", ".nc4", ".cdf", ".netcdf"), "gridded.open_netcdf"),
+    **dict.fromkeys((".mtx", ".mtx.gz", ".mtx.bz2"), "market.open_market"),
 }
 _TEXT_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".dat")
 
@@ -37,7 +42,8 @@ def open_sources(names: Sequence[str], reading: Reading, say: Callable[[str], No
             if place in paths:
                 say(f"{path} is named more than once, and is read once.")
             paths.setdefault(place, path)
-    return [open_source(path, reading) for path in paths.values()]
+    beside = {os.path.realpath(name) for path in paths.values() for name in companions(path) if name}
+    return [open_source(path, reading) for place, path in paths.items() if place not in beside]
 
 
 def open_source(path: str, reading: Reading) -> Source:
@@ -52,7 +58,7 @@ def open_source(path: str, reading: Reading) -> Source:
         file = File.at(path)
         if file.size == 0:
             raise InputError("it is empty.")
-        opener = _FORMATS.get(".zarr" if _is_zarr(path) else PurePath(path).suffix.lower())
+        opener = _FORMATS[".zarr"] if _is_zarr(path) else _opener(path)
         if opener is None:
             from streampca.sources.text.feeds import FileFeed
             from streampca.sources.text.source import TextSource
@@ -61,6 +67,10 @@ def open_source(path: str, reading: Reading) -> Source:
         module, name = opener.split(".")
         source: Source = getattr(import_module(f"streampca.sources.{module}"), name)(file, reading)
         return source
+
+
+def _opener(path: str) -> str | None:
+    return next((opener for ending, opener in _FORMATS.items() if path.lower().endswith(ending)), None)
 
 
 def _expanded(name: str, say: Callable[[str], None]) -> list[str]:
@@ -99,9 +109,9 @@ def _objects(url: str) -> list[str]:
 
 def _walk(folder: str, skipped: list[str]) -> Iterator[str]:
     """The tables under a folder. Hidden files, and markers such as Spark's _SUCCESS, are passed over."""
-    for entry in sorted(os.listdir(folder), key=_natural):
+    for entry in _saved_dataset(folder) or sorted(os.listdir(folder), key=_natural):
         path = os.path.join(folder, entry)
-        if entry.startswith((".", "_")):
+        if entry.startswith((".", "_")) or entry in ("dataset_dict.json", "dataset_info.json"):
             continue
         if _is_folder(path):
             yield from _walk(path, skipped)
@@ -113,11 +123,20 @@ def _walk(folder: str, skipped: list[str]) -> Iterator[str]:
             skipped.append(entry)
 
 
+def _saved_dataset(folder: str) -> list[str]:
+    """The files of a Hugging Face dataset, whose folder may also hold caches with the same rows."""
+    try:
+        with open(os.path.join(folder, "state.json"), "rb") as handle:
+            return [os.path.basename(each["filename"]) for each in json.load(handle)["_data_files"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
+
 def _is_table(name: str) -> bool:
     from streampca.sources.text.feeds import DECOMPRESSORS
 
     stem, ending = os.path.splitext(name.lower())
-    return ending in _FORMATS or (stem if ending in DECOMPRESSORS else name.lower()).endswith(_TEXT_ENDINGS)
+    return bool(_opener(name)) or (stem if ending in DECOMPRESSORS else name.lower()).endswith(_TEXT_ENDINGS)
 
 
 def _is_folder(path: str) -> bool:

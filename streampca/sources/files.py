@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import IO, Any
@@ -14,6 +15,9 @@ from streampca.errors import InputError
 from streampca.sources import remote
 from streampca.sources.base import Source
 from streampca.sources.remote import is_remote
+
+# Held for each call into HDF5 or NetCDF, which are not thread-safe and may share one copy of HDF5.
+C_LIBRARIES = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,12 @@ class File:
 
     def open(self) -> IO[bytes]:
         return remote.open_object(self.location, self.size) if is_remote(self.location) else open(self.location, "rb")
+
+    def local(self, kind: str) -> str:
+        """The path, for a library that reads only from disk."""
+        if is_remote(self.location):
+            raise InputError(f"{kind} files are read only from a disk. Download it first.")
+        return self.location
 
     def describe(self, source: Source) -> None:
         source.name, source.location, source.size, source.stamp = (

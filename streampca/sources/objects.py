@@ -15,17 +15,17 @@ from sklearn.utils import check_array
 from streampca.errors import InputError, InputTypeError
 from streampca.settings import Reading
 from streampca.sources.base import Source, blaming
-from streampca.sources.chunked import ChunkedSource
 from streampca.sources.columns import Header
 from streampca.sources.discover import open_sources
 from streampca.sources.memory import ArraySource, FrameSource, IteratorSource
 from streampca.sources.rows import RowSource, Weighted
 from streampca.sources.sparse import matrix_source
+from streampca.sources.zarrs import zarr_array
 
 
 def sources_of(data: Any, reading: Reading, weights: Any = None) -> list[Source]:
     if weights is not None:
-        return [_weighted(data, weights)]
+        return [_weighted(data, weights, reading)]
     if is_lazy(data):
         from streampca.sources.lazy import DaskSource
 
@@ -33,18 +33,18 @@ def sources_of(data: Any, reading: Reading, weights: Any = None) -> list[Source]
     if paths := _paths(data):
         return open_sources(paths, reading, logging.getLogger("streampca").info)
     if isinstance(data, Iterator):
-        return [IteratorSource(_table(block, least_rows=0) for block in data)]
-    return [_table(data, least_rows=1)]
+        return [IteratorSource(_table(block, reading, least_rows=0) for block in data)]
+    return [_table(data, reading, least_rows=1)]
 
 
 def is_lazy(data: Any) -> bool:
     return hasattr(data, "to_delayed")
 
 
-def _weighted(data: Any, weights: Any) -> Source:
+def _weighted(data: Any, weights: Any, reading: Reading) -> Source:
     if _paths(data) or is_lazy(data) or isinstance(data, Iterator):
         raise InputError("sample_weight goes with a table in memory. For other input, name a column in row_weights.")
-    table = _table(data, least_rows=1)
+    table = _table(data, reading, least_rows=1)
     try:
         vector = np.asarray(weights, np.float64)
     except (TypeError, ValueError) as error:
@@ -63,15 +63,20 @@ def _paths(data: Any) -> list[str]:
     return [os.fspath(name) for name in names] if all(isinstance(n, str | os.PathLike) for n in names) else []
 
 
-def _table(data: Any, least_rows: int) -> RowSource:
+def _table(data: Any, reading: Reading, least_rows: int) -> RowSource:
     if scipy.sparse.issparse(data) and data.ndim == 2 and data.shape[0] >= least_rows and data.shape[1]:
         with blaming("the sparse matrix"):
             return matrix_source(data)
     if isinstance(data, zarr.Array):
         with blaming("the zarr array"):
-            source = ChunkedSource(data, "the zarr array")
-        source.size = source.rows
-        return source
+            return zarr_array(data, "the zarr array", reading)
+    if hasattr(data, "dims") and hasattr(data, "coords"):
+        from streampca.sources.gridded import data_array
+
+        if hasattr(data, "data_vars"):
+            raise InputTypeError("An xarray Dataset may hold several arrays. Pass one of them, as dataset[name].")
+        with blaming("the xarray array"):
+            return data_array(data, "the xarray array", reading)
     if hasattr(data, "iloc") and data.ndim == 2 and data.shape[0] >= least_rows and data.shape[1]:
         return FrameSource(data)
     names = tuple(getattr(data, "column_names", None) or getattr(data, "columns", ()))

@@ -1,0 +1,144 @@
+"""A matrix together with what its file says of it: the columns' names, the rows' labels, and a grid."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from streampca.blocks import Block, Table
+from streampca.errors import ConflictError, InputError, listed
+from streampca.grid import Grid
+from streampca.settings import Reading
+from streampca.sources.base import Sizes, Source
+from streampca.sources.columns import Columns, Header, Selection, distinct
+from streampca.sources.rows import RowSource
+
+Label: TypeAlias = Callable[[int, int], Any]  # the Arrow array of a range of rows
+_LOOKING = Sizes(block_rows=16, spare=32 << 20)
+_SEEN_WHOLE = 1 << 22  # values
+_SAMPLED_ROWS = 5
+
+
+class Annotated(RowSource):
+    """The header has the matrix's columns and then the labels. A grid's masked cells stay out of a model."""
+
+    def __init__(
+        self,
+        matrix: RowSource,
+        names: Sequence[str] | None = None,
+        labels: Mapping[str, Label] | None = None,
+        *,
+        time: str | None = None,
+        grid: Grid | None = None,
+    ) -> None:
+        self._matrix, self._width, self.grid = matrix, len(matrix.header.names), grid
+        matrix.selection = Selection(tuple(range(self._width)), ())
+        for fact in ("name", "rows", "size", "dtype", "sparse", "entries", "least_spare", "resident", "divisible"):
+            setattr(self, fact, getattr(matrix, fact))
+        self.reading_cost = matrix.reading_cost
+        if names is not None and len(names) != self._width:
+            raise InputError(f"it names {len(names):,} columns, and its matrix has {self._width:,}.")
+        labels = labels or {}
+        self._labels = dict(enumerate(labels.values(), self._width))
+        times = tuple(index for index, name in enumerate(labels, self._width) if name == time)
+        every = (*(matrix.header.names if names is None else names), *labels)
+        self.header = Header.of(every, frozenset(self._labels), times)
+        if names is None:
+            self.header = replace(self.header, names=distinct(every), named=False)
+        self._masked: list[int] = []
+
+    @property
+    def row_cost(self) -> int:
+        return self._matrix.row_cost * 4 // 3 + 256 * len(self._labels) * self.labelled
+
+    def new_columns(self, reading: Reading, weights: str | None = None) -> Columns:
+        columns, labels = super().new_columns(reading, weights), self.header.names[self._width :]
+        left_out = set(labels)
+        if self.grid is not None and not reading.columns:
+            with self.blamed():
+                left_out |= {self.header.names[index] for index in np.flatnonzero(self._mask())}
+        if not (names := tuple(name for name in columns.names if name not in left_out)):
+            raise InputError(f"{self.name}: there is not one number to fit.")
+        return replace(columns, names=names, labels=tuple(dict.fromkeys((*columns.labels, *labels))))
+
+    def bind(self, reading: Reading, columns: Columns, *, labelled: bool = False) -> None:
+        cells = self.header.names[: self._width]
+        others = set(cells) - {*columns.names, *columns.labels, columns.weights} if self.grid is not None else set()
+        if reading.columns or self.header.named != columns.named:
+            others = set()
+        super().bind(reading, replace(columns, labels=(*columns.labels, *others)), labelled=labelled)
+        values = self.selection.values
+        if unfit := [self.header.names[index] for index in values if index >= self._width]:
+            raise InputError(f"{self.name}: {listed(unfit)} labels its rows, and cannot be fitted.")
+        self._masked = [] if labelled else [index for index, name in enumerate(cells) if name in others]
+        self._picked = None if values == tuple(range(self._width)) else np.array(values)
+        # Thousands of genes or cells that a fit left out would drown the scores.
+        self.selection = Selection(values, tuple(self._labels))
+
+    def label_type(self, index: int) -> Any:
+        with self.blamed():
+            return self._labels[index](0, min(self.rows, 1)).type
+
+    def stretches(self, start: int, stop: int, sizes: Sizes) -> Iterator[tuple[int, int]]:
+        return self._matrix.stretches(start, stop, sizes)
+
+    def is_long(self, start: int, stop: int, sizes: Sizes) -> bool:
+        return self._matrix.is_long(start, stop, sizes)
+
+    def read(self, start: int, stop: int, sizes: Sizes) -> Iterator[Block]:
+        for block in self._matrix.read(start, stop, sizes):
+            self._check_masked(block.values)
+            values = block.values if self._picked is None else block.values[:, self._picked]
+            yield Block(values, self._label_table(start, start + len(block)))
+            start += len(block)
+
+    def _label_table(self, start: int, stop: int) -> Any:
+        if not (self.labelled and self._labels):
+            return None
+        import pyarrow as pa
+
+        return pa.table({self.header.names[index]: label(start, stop) for index, label in self._labels.items()})
+
+    def _mask(self) -> Table:
+        """The cells that never have a value. In a large array: those of a pattern of gaps that seems fixed."""
+        none = np.zeros(self._width, bool)
+        if self.dtype.kind != "f" or self.rows == 0:
+            return none
+        if self.rows * self._width <= _SEEN_WHOLE:
+            mask = ~none
+            for block in self._matrix.read(0, self.rows, replace(_LOOKING, block_rows=self.rows)):
+                mask &= ~np.isfinite(block.values).any(axis=0)
+            return mask
+        first = self._gaps(0)
+        rows = np.linspace(0, self.rows - 1, _SAMPLED_ROWS).astype(int)[1:].tolist()
+        fixed = first.any() and not first.all() and all(np.array_equal(first, self._gaps(row)) for row in rows)
+        return first if fixed else none
+
+    def _gaps(self, row: int) -> Table:
+        (block,) = self._matrix.read(row, row + 1, _LOOKING)
+        return np.asarray(~np.isfinite(block.values[0]))
+
+    def _check_masked(self, table: Table) -> None:
+        if self._masked and (found := np.isfinite(table[:, self._masked]).any(axis=0)).any():
+            names = listed((self.header.names[index] for index in np.array(self._masked)[found]), 3)
+            raise ConflictError(
+                f"it has values in cells that the model lacks or took for masked: {names}. "
+                "To keep every cell of the grid, fit with --columns '*' --overwrite."
+            )
+
+
+def grid_of(source: Source) -> Grid | None:
+    """A bound source's grid, with the cells of its columns in the model's order."""
+    if not isinstance(source, Annotated) or source.grid is None:
+        return None
+    values = source.selection.values
+    return source.grid.model_copy(update={"cells": values[: len(values) - source.weighted]})
+
+
+def sliced(values: Any, start: int, stop: int) -> Any:
+    import pyarrow as pa
+
+    return pa.array(values[start:stop], pa.string())
