@@ -34,6 +34,7 @@ def show(options: Namespace, settings: Mapping[str, Any]) -> None:
         f"{counted(model.rows, 'row')} × {counted(int(model.observed.sum()), 'column')}",
         f"method {record.method}",
         *(["standardized"] if settings_used.standardize else []),
+        *(["area-weighted"] if settings_used.area_weights else []),
         *([] if settings_used.center else ["not centred"]),
         *(["whitened"] if settings_used.whiten else []),
         *([f"half-life {settings_used.half_life:,g} rows"] if settings_used.half_life else []),
@@ -53,6 +54,11 @@ def remarks(record: Record, model: Model) -> Iterator[str]:
     """What the owner of the data should know about its columns."""
     if record.labels:
         yield f"Kept out of the fit, as labels: {listed(record.labels)}."
+    if grid := record.grid:
+        axes = " × ".join(f"{printable(name)} ({size:,})" for name, size in grid.axes.items())
+        absent = grid.size - len(grid.cells)
+        less = f", less {absent:,} that are masked or left out" if absent else ""
+        yield f"The columns are the cells of {axes}{less}."
     if empty := names_where(record, ~model.observed):
         yield f"Left out, with no values: {listed(empty)}."
     if record.settings.center and model.rows > 1 and (constant := names_where(record, model.variance == 0)):

@@ -25,6 +25,7 @@ from streampca.store.snapshot import Record
 if TYPE_CHECKING:
     from streampca.sources.lazy import DaskSource
 
+_SCORES = "scores"
 _BLOCK_VALUES = 1 << 19
 WRITER_BYTES = 80 << 20  # a Parquet row group as it gathers and is encoded, and pandas, which pyarrow may load
 
@@ -55,7 +56,12 @@ def scoring(record: Record, model: Model, reading: Reading) -> Mapping:
 def reconstruction(record: Record, model: Model, scores: Source) -> Mapping:
     """Takes as many of the leading scores as the source has."""
     header, names = scores.header, score_names(len(model.components))
-    if header.named:
+    takes = names
+    if scores.list_column == _SCORES:
+        count = len(header.names) - len(header.labels)
+        too_many = count > len(names)
+        takes = header.names
+    elif header.named:
         count = next((i for i, name in enumerate(names) if name not in header.names), len(names))
         too_many = f"PC{len(names) + 1}" in header.names
     else:
@@ -68,7 +74,7 @@ def reconstruction(record: Record, model: Model, scores: Source) -> Mapping:
         )
     return Mapping(
         model.reconstruct,
-        Columns(names[:count], True),
+        Columns(takes[:count], True),
         record.columns,
         Reading(),
         model.components.nbytes,
@@ -105,7 +111,7 @@ def write(
     from streampca.outputs.formats import Shape
 
     dtype = bind(mapping, sources)
-    shape = Shape.of((source.label_schema for source in sources), mapping.gives, dtype)
+    shape = Shape.of((source.label_schema for source in sources), mapping.gives, dtype, _list_column(mapping, sources))
     if (labels := shape.labels.names) and not target.keeps_labels(name):
         reporter.say(f"{name} holds only numbers, so it lacks the labels {listed(labels)}.")
     elif new := [label for label in labels if label not in mapping.known_labels]:
@@ -114,6 +120,14 @@ def write(
         mapping, sources, dtype, replace(budget, used=budget.used + WRITER_BYTES), reporter, may_be_empty=may_be_empty
     )
     target.write(name, shape, blocks)
+
+
+def _list_column(mapping: Mapping, sources: Sequence[Source]) -> str | None:
+    """Rows that came as lists are written as lists, and so are their scores."""
+    if mapping.gives == score_names(len(mapping.gives)):
+        return _SCORES if all(source.list_column for source in sources) else None
+    stem = mapping.gives[0].removesuffix("[0]")
+    return stem if all(name == f"{stem}[{index}]" for index, name in enumerate(mapping.gives)) else None
 
 
 def apply(

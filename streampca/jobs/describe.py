@@ -28,6 +28,7 @@ def as_json(record: Record, model: Model) -> dict[str, Any]:
         "missing": int(model.missing[kept].sum()),
         "missing_by_column": {name: int(n) for name, n in zip(columns, model.missing[kept], strict=True) if n},
         "empty_columns": names_where(record, ~kept),
+        "grid": record.grid.axes if record.grid else None,
         "labels": list(record.labels),
         "mean": model.mean[kept].tolist(),
         "variance": model.variance[kept].tolist(),

@@ -7,6 +7,7 @@ from itertools import chain
 from uuid import uuid4
 
 from streampca.errors import ConflictError, listed
+from streampca.jobs import grids
 from streampca.jobs.intake import Intake
 from streampca.jobs.publish import caveat, check_complete, publish, settle_tail
 from streampca.jobs.reporter import Reporter
@@ -32,6 +33,7 @@ def merge(models: Iterable[tuple[str, Snapshot]], asked: Fitting, reporter: Repo
     summary, owners = first.summary.blank(), dict[str, tuple[int, str]]()
     for index, (name, snapshot) in enumerate(chain([(first_name, first)], remaining)):
         order = _column_order(record, first_name, snapshot.record, name)
+        grids.check_model(record, snapshot.record, name, order)
         entries = [_moved(entry, record.rows, order) for entry in snapshot.record.sources if entry.held]
         for entry in entries:
             for evidence in entry.evidence():

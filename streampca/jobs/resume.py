@@ -7,10 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from streampca.errors import ConflictError, DamagedStoreError, InputError, StoreError, counted, listed
+from streampca.grid import Grid
+from streampca.jobs import grids
 from streampca.jobs.matching import describe, match
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
 from streampca.settings import Fitting, Reading, differences
+from streampca.sources.annotated import grid_of
 from streampca.sources.columns import Columns
 from streampca.store.generations import Pointer, Root, Store
 from streampca.store.ledger import Entry
@@ -26,6 +29,7 @@ class Start:
     record: Record | None = None
     generation: str | None = None
     pointer: Pointer = "current"  # where checkpoints go
+    grid: Grid | None = None  # of a new model
 
     def opening_record(self) -> Record:
         """The record that the run fills in. Its entries are the run's own copies; a new one's method is not final."""
@@ -39,6 +43,7 @@ class Start:
                 columns=self.columns.names,
                 named=self.columns.named,
                 labels=self.columns.labels,
+                grid=self.grid,
                 sources=tuple(self.entries),
             )
         entries = {entry.id: entry.copied() for entry in self.record.sources if entry.held}
@@ -63,8 +68,11 @@ def afresh(request: Request, *, stored: bool, pointer: Pointer = "current") -> S
     columns = request.leading.new_columns(request.reading, request.fitting.row_weights)
     for source in request.sources:
         source.bind(request.reading, columns)
+    grid = grid_of(request.leading)
+    for source in request.sources:
+        grids.check_source(source, grid, request.fitting)
     entries = [describe(source, recognisable=stored or source.location is not None) for source in request.sources]
-    return Start(request.fitting, request.reading, columns, entries, pointer=pointer)
+    return Start(request.fitting, request.reading, columns, entries, pointer=pointer, grid=grid)
 
 
 def resume(store: Store, request: Request, reporter: Reporter) -> Start:
@@ -123,6 +131,7 @@ def _meet(store: Store, record: Record, name: str, request: Request, pointer: Po
         _check_same_columns(store, request.leading.new_columns(reading, fitting.row_weights), columns)
     for source in request.sources:
         source.bind(reading, columns)
+        grids.check_source(source, record.grid, fitting)
     entries = match(request.sources, record.sources)
     named = {entry.id for entry in entries}
     absent = [entry for entry in record.sources if entry.id not in named and entry.held]

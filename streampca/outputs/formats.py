@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,26 +32,34 @@ class Shape:
     labels: Any  # a pyarrow.Schema
     names: tuple[str, ...]
     dtype: np.dtype[Any]
+    list_column: str | None = None  # holds all the numbers of a row, in a format that has lists
 
     @classmethod
-    def of(cls, label_schemas: Iterable[Any], names: tuple[str, ...], dtype: np.dtype[Any]) -> Shape:
+    def of(
+        cls, label_schemas: Iterable[Any], names: tuple[str, ...], dtype: np.dtype[Any], list_column: str | None = None
+    ) -> Shape:
         """Sources may differ in their labels. The output has them all, as text where their types differ."""
         kinds: dict[str, Any] = {}
         for schema in label_schemas:
             for field in schema:
                 kinds[field.name] = field.type if kinds.get(field.name, field.type) == field.type else pa.string()
-        return cls(pa.schema(kinds), names, dtype)
+        return cls(pa.schema(kinds), names, dtype, list_column)
 
     @property
     def schema(self) -> Any:
-        taken, fields = set(self.names), []
+        taken, fields = {*self.names, self.list_column}, []
         for field in self.labels:
             name = field.name
             while name in taken:
                 name += "_label"
             taken.add(name)
             fields.append(field.with_name(name))
-        return pa.schema([*fields, *(pa.field(name, pa.from_numpy_dtype(self.dtype)) for name in self.names)])
+        kind = pa.from_numpy_dtype(self.dtype)
+        numbers = (
+            {self.list_column: pa.list_(kind, len(self.names))} if self.list_column else dict.fromkeys(self.names, kind)
+        )
+        # Labels may be lists too, so the file says which column, if any, is its matrix.
+        return pa.schema([*fields, *numbers.items()], {"streampca.matrix": self.list_column or ""})
 
     def tables(self, blocks: Iterable[Block]) -> Iterator[Any]:
         schema, kind = self.schema, pa.from_numpy_dtype(self.dtype)
@@ -62,8 +70,10 @@ class Shape:
                 for f in self.labels
             ]
             # pyarrow.array would import pandas, which costs 30 MB.
-            columns = np.ascontiguousarray(block.values.T)
-            numbers = [pa.Array.from_buffers(kind, len(block), [None, pa.py_buffer(column)]) for column in columns]
+            columns = np.ascontiguousarray(block.values.reshape(1, -1) if self.list_column else block.values.T)
+            numbers = [pa.Array.from_buffers(kind, len(column), [None, pa.py_buffer(column)]) for column in columns]
+            if self.list_column:
+                numbers = [pa.FixedSizeListArray.from_arrays(numbers[0], len(self.names))]
             yield pa.Table.from_arrays([*labels, *numbers], schema=schema)
 
 
@@ -77,7 +87,7 @@ def write_tsv(path: Path, shape: Shape, blocks: Iterable[Block]) -> None:
 
 
 def write_text(handle: IO[bytes], shape: Shape, blocks: Iterable[Block], separator: str) -> None:
-    header = io.StringIO()
+    shape, header = replace(shape, list_column=None), io.StringIO()
     csv.writer(header, delimiter=separator).writerow(_as_text(pa.array(shape.schema.names)).to_pylist())
     lead = header.getvalue().removesuffix("\r\n").encode() + b"\n"
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator)

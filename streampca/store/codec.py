@@ -14,6 +14,7 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from streampca.blocks import Matrix, spans
 from streampca.model import Model
+from streampca.store import maps
 from streampca.store.snapshot import Record, Snapshot, Sweep
 from streampca.updaters.exact import Exact, Scatter
 from streampca.updaters.hebbian import Hebbian
@@ -26,6 +27,11 @@ _KINDS = {
     kind.__name__: kind for kind in (Exact, Filler, Hebbian, Lanczos, Moments, Products, Scatter, Sketch, Spread, Sweep)
 }
 _PUBLIC = ("mean", "variance", "scale", "components", "explained_variance")
+_AXES = {
+    **dict.fromkeys(("mean", "variance", "scale"), ("column",)),
+    **dict.fromkeys(("explained_variance", "explained_variance_ratio"), ("component",)),
+    "components": ("component", "column"),
+}
 _CHUNK_VALUES = 1 << 20
 
 
@@ -53,11 +59,14 @@ def write(folder: Path, snapshot: Snapshot) -> str:
             dtype=array.dtype,
             chunks=(height, *(max(size, 1) for size in array.shape[1:])),
             compressors=None,
+            dimension_names=_AXES.get(name),
             # Then a chunk that is missing is always damage.
             config={"write_empty_chunks": True},
         )
         for rows in _chunk_rows(stored):
             stored[rows] = array[rows]
+    if snapshot.record.grid is not None:
+        maps.write(group.create_group("maps"), snapshot.record.grid, model)
     return _attributes_checksum(attributes)
 
 

@@ -9,6 +9,7 @@ from uuid import uuid4
 from pydantic import BaseModel, Field
 
 from streampca.blocks import Matrix
+from streampca.grid import Grid
 from streampca.model import Model
 from streampca.settings import Fitting, Method, Reading
 from streampca.store.ledger import Entry
@@ -25,6 +26,7 @@ class Record(BaseModel, frozen=True):
     columns: tuple[str, ...]
     named: bool
     labels: tuple[str, ...]
+    grid: Grid | None = None
     rank: int | None = None  # how many directions the summary keeps, where that is not all
     complete: bool = False
     passes: int = 1

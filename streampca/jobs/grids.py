@@ -1,0 +1,42 @@
+"""Keep the sources and models of gridded data on one grid."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streampca.errors import ConflictError, SettingsError
+from streampca.grid import Grid
+from streampca.settings import Fitting
+from streampca.sources.annotated import grid_of
+from streampca.sources.base import Source
+from streampca.store.snapshot import Record
+
+
+def check_source(source: Source, grid: Grid | None, fitting: Fitting) -> None:
+    """Refuse a bound source whose cells are not the model's."""
+    if grid is None and not fitting.area_weights:
+        return
+    own = grid_of(source)
+    if fitting.area_weights and (own is None or own.area_weights() is None):
+        raise SettingsError(
+            f"--area-weights needs a latitude in degrees for each column, and {source.name} gives none. "
+            "It applies to NetCDF and xarray data whose latitude is not among --row-axes."
+        )
+    _check_alike(grid, own, fitting, source.name, by_name=source.header.named)
+
+
+def check_model(first: Record, other: Record, name: str, order: list[int] | None) -> None:
+    grid = other.grid
+    if grid is not None and order is not None:
+        grid = grid.model_copy(update={"cells": tuple(grid.cells[index] for index in order)})
+    _check_alike(first.grid, grid, first.settings, name, by_name=other.named)
+
+
+def _check_alike(grid: Grid | None, other: Grid | None, fitting: Fitting, name: str, *, by_name: bool) -> None:
+    if grid is None or other is None:
+        return
+    if not by_name and grid.shape != other.shape:
+        raise ConflictError(f"{name} has a grid of shape {other.shape}, and the model's is {grid.shape}.")
+    mine, theirs = (grid.area_weights(), other.area_weights()) if fitting.area_weights else (None, None)
+    if mine is not None and theirs is not None and not np.allclose(mine, theirs, atol=1e-5):
+        raise ConflictError(f"{name} has other latitudes than the model, so --area-weights would differ.")
