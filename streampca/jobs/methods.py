@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from streampca.jobs import needs
 from streampca.jobs.intake import Intake
 from streampca.jobs.plan import Budget, Needs, Plan, megabytes
 from streampca.settings import DEFAULT_COMPONENTS, SEQUENTIAL, Fitting, Method
+from streampca.sources.annotated import grid_of
 from streampca.sources.base import Sizes, Source
 from streampca.store.snapshot import Record
 from streampca.updaters.exact import Exact, single_precision_may_do
@@ -70,6 +72,14 @@ class Job:
 
 
 def choose(job: Job) -> Choice:
+    choice = _choose(job)
+    if job.fitting.area_weights and (grid := job.stored.grid if job.stored else grid_of(job.sources[0])):
+        blank: Any = choice.blank
+        return replace(choice, blank=replace(blank, moments=replace(blank.moments, emphasis=grid.area_weights())))
+    return choice
+
+
+def _choose(job: Job) -> Choice:
     method = job.stored.method if job.stored else job.fitting.method
     if method in SEQUENTIAL:
         return _hebbian(job, "gha" if method == "gha" else "oja")
