@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,7 +36,7 @@ class Annotated(RowSource):
         grid: Grid | None = None,
     ) -> None:
         self._matrix, self._width, self.grid = matrix, len(matrix.header.names), grid
-        matrix.selection = Selection(tuple(range(self._width)), ())
+        matrix.selection = _everything(self._width)
         for fact in ("name", "rows", "size", "dtype", "sparse", "entries", "least_spare", "resident", "divisible"):
             setattr(self, fact, getattr(matrix, fact))
         self.reading_cost = matrix.reading_cost
@@ -45,10 +46,8 @@ class Annotated(RowSource):
         self._labels = dict(enumerate(labels.values(), self._width))
         times = tuple(index for index, name in enumerate(labels, self._width) if name == time)
         every = (*(matrix.header.names if names is None else names), *labels)
-        self.header = Header.of(every, frozenset(self._labels), times)
-        if names is None:
-            self.header = replace(self.header, names=distinct(every), named=False)
-        self._masked: list[int] = []
+        self.header = _header(every, frozenset(self._labels), times, named=names is not None)
+        self._masked: Table | None = None
 
     @property
     def row_cost(self) -> int:
@@ -65,16 +64,15 @@ class Annotated(RowSource):
         return replace(columns, names=names, labels=tuple(dict.fromkeys((*columns.labels, *labels))))
 
     def bind(self, reading: Reading, columns: Columns, *, labelled: bool = False) -> None:
-        cells = self.header.names[: self._width]
-        others = set(cells) - {*columns.names, *columns.labels, columns.weights} if self.grid is not None else set()
-        if reading.columns or self.header.named != columns.named:
-            others = set()
-        super().bind(reading, replace(columns, labels=(*columns.labels, *others)), labelled=labelled)
+        self._masked = None
+        if self.grid is not None and not reading.columns and self.header.named == columns.named:
+            columns, masked = _with_masked(self.header, columns)
+            self._masked = None if labelled else masked
+        super().bind(reading, columns, labelled=labelled)
         values = self.selection.values
-        if unfit := [self.header.names[index] for index in values if index >= self._width]:
-            raise InputError(f"{self.name}: {listed(unfit)} labels its rows, and cannot be fitted.")
-        self._masked = [] if labelled else [index for index, name in enumerate(cells) if name in others]
-        self._picked = None if values == tuple(range(self._width)) else np.array(values)
+        if max(values) >= self._width:
+            raise InputError(f"{self.name}: {self.header.names[max(values)]!r} labels its rows, and cannot be fitted.")
+        self._picked = None if values == _everything(self._width).values else _positions(values)
         # Thousands of genes or cells that a fit left out would drown the scores.
         self.selection = Selection(values, tuple(self._labels))
 
@@ -122,12 +120,37 @@ class Annotated(RowSource):
         return np.asarray(~np.isfinite(block.values[0]))
 
     def _check_masked(self, table: Table) -> None:
-        if self._masked and (found := np.isfinite(table[:, self._masked]).any(axis=0)).any():
-            names = listed((self.header.names[index] for index in np.array(self._masked)[found]), 3)
+        if self._masked is not None and (found := np.isfinite(table[:, self._masked]).any(axis=0)).any():
+            names = listed((self.header.names[index] for index in self._masked[found]), 3)
             raise ConflictError(
                 f"it has values in cells that the model lacks or took for masked: {names}. "
                 "To keep every cell of the grid, fit with --columns '*' --overwrite."
             )
+
+
+# These are cached so that a thousand files on one large grid share them.
+@lru_cache(maxsize=8)
+def _header(names: tuple[str, ...], labels: frozenset[int], times: tuple[int, ...], *, named: bool) -> Header:
+    return Header(distinct(names), named, labels, times)
+
+
+@lru_cache(maxsize=8)
+def _everything(width: int) -> Selection:
+    return Selection(tuple(range(width)), ())
+
+
+@lru_cache(maxsize=8)
+def _positions(values: tuple[int, ...]) -> Table:
+    return np.array(values, np.intp)
+
+
+@lru_cache(maxsize=8)
+def _with_masked(header: Header, columns: Columns) -> tuple[Columns, Table]:
+    """A model's columns, which now know of the cells that they lack, and where those are in the header."""
+    known = {*columns.names, *columns.labels, columns.weights}
+    masked = [index for index, name in enumerate(header.names) if name not in known and index not in header.labels]
+    labels = (*columns.labels, *(header.names[index] for index in masked))
+    return replace(columns, labels=labels), np.array(masked, np.intp)
 
 
 def grid_of(source: Source) -> Grid | None:

@@ -57,7 +57,8 @@ def open_netcdf(file: File, reading: Reading) -> RowSource:
                 raise InputError(f"its arrays are in the groups {listed(raw.groups)}. Give --variable GROUP/NAME.")
         with _opened(file, engine="netcdf4", group=group or None) as dataset:
             array = _chosen(dataset, reading.model_copy(update={"variable": variable or None}))
-            if array.dtype.itemsize > 1:  # the library writes this wherever nothing else was; bytes have no such mark
+            # The library writes its own mark wherever nothing else was, but among bytes that is an ordinary value.
+            if array.dtype.itemsize > 1 and "_Unsigned" not in array.attrs:
                 array.attrs.setdefault("_FillValue", netCDF4.default_fillvals[array.dtype.str[1:]])
             return in_file(data_array(array, file.name, reading, dataset.close), file)
 

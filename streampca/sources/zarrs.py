@@ -27,6 +27,10 @@ def open_zarr(file: File, reading: Reading) -> RowSource:
             from streampca.sources.gridded import open_dataset_zarr
 
             return open_dataset_zarr(file, reading)
+        if "obs" in node and "var" in node and reading.variable is None:
+            raise InputError(
+                "it is AnnData, which is read from .h5ad. Save it so, or name a dense array with --variable."
+            )
         shapes = {name: members[name].shape for name in sorted(members) if members[name].dtype.kind in "biuf"}
         node = members[chosen_array(shapes, reading)]
     return in_file(zarr_array(node, file.name, reading), file)
