@@ -21,6 +21,7 @@ from streampca.blocks import Block, regrouped
 
 _CHUNK_BYTES = 4 << 20
 _ROW_GROUP_BYTES = 16 << 20
+_SCATTERED = 8
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
 
@@ -118,8 +119,12 @@ def write_parquet(path: Path, shape: Shape, blocks: Iterable[Block]) -> None:
     labels = shape.schema.names[: len(shape.labels)]
     with pyarrow.parquet.ParquetWriter(path, shape.schema, use_dictionary=labels) as writer:
         held: list[Any] = []
-        for table in shape.tables(blocks):
+        for count, table in enumerate(shape.tables(blocks), 1):
             held.append(table)
+            if (
+                count % _SCATTERED == 0
+            ):  # small tables that are kept stop the allocator from reusing the space between them
+                held[-_SCATTERED:] = [pa.concat_tables(held[-_SCATTERED:]).combine_chunks()]
             if sum(part.nbytes for part in held) >= _ROW_GROUP_BYTES:
                 writer.write_table(pa.concat_tables(held))
                 held = []

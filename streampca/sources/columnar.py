@@ -44,13 +44,16 @@ class Columnar(RowSource):
             raise InputError("two of its columns have the same name.")
         self.list_column = self._matrix_column(reading)
         if self.list_column is not None:
-            self._width = max(self._lengths(self.list_column), default=0)
-            if not self._width:
+            self._spread(max(self._lengths(self.list_column), default=0))
+            if self.rows and not self._width:
                 raise InputError(f"there are no rows with a list in {self.list_column!r}.")
-            others = [name for name in schema.names if name != self.list_column]
-            times = tuple(self._width + others.index(self.header.names[index]) for index in self.header.times)
-            names = (*(f"{self.list_column}[{index}]" for index in range(self._width)), *others)
-            self.header = Header.of(names, frozenset(range(self._width, len(names))), times)
+
+    def _spread(self, width: int) -> None:
+        plain, self._width = header_of(self._schema), width
+        others = [name for name in plain.names if name != self.list_column]
+        times = tuple(width + others.index(plain.names[index]) for index in plain.times)
+        names = (*(f"{self.list_column}[{index}]" for index in range(width)), *others)
+        self.header = Header.of(names, frozenset(range(width, len(names))), times)
 
     def _matrix_column(self, reading: Reading) -> str | None:
         lists = {field.name: field.type.value_type for field in self._schema if _is_number_list(field.type)}
@@ -83,6 +86,8 @@ class Columnar(RowSource):
         return super().new_columns(self._spelled_out(reading), weights)
 
     def bind(self, reading: Reading, columns: Columns, *, labelled: bool = False) -> None:
+        if self.list_column is not None and not self._width:  # a shard with no rows suits lists of any length
+            self._spread(sum(name.startswith(f"{self.list_column}[") for name in columns.names))
         super().bind(self._spelled_out(reading), columns, labelled=labelled)
         self.reading = reading
         self.selection = replace(self.selection, labels=tuple(i for i in self.selection.labels if i >= self._width))
@@ -131,7 +136,8 @@ class Columnar(RowSource):
         batches, held = self.batches(labels, start, stop, sizes), None
         for table in self.values(self.selection.values, start, stop, sizes):
             while labels and (held is None or len(held) < len(table)):
-                more = pa.table(next(batches))
+                # A copy: a writer keeps labels for long, and they would pin the memory that they were decoded in.
+                more = pa.table(pa.concat_batches([next(batches)], memory_pool=POOL))
                 held = more if held is None else pa.concat_tables([held, more])
             yield Block(table, None if held is None else held[: len(table)])
             held = None if held is None else held[len(table) :]

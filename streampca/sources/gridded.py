@@ -36,11 +36,17 @@ class _Values:
     def __getitem__(self, box: Box) -> Table:
         if self._close is None:
             return np.asarray(self._variable[box].values)
+        import netCDF4
+
         with C_LIBRARIES:
+            # Reads take whole chunks, so the cache of an open file would only spend memory.
+            cache = netCDF4.get_chunk_cache()
+            netCDF4.set_chunk_cache(0)
             try:
                 return np.asarray(self._variable[box].values)
             finally:
-                self._close()  # each open file keeps a cache of chunks, which --memory does not allow for
+                netCDF4.set_chunk_cache(*cache)
+                self._close()
 
 
 def open_netcdf(file: File, reading: Reading) -> RowSource:
