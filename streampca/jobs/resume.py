@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from streampca.errors import ConflictError, DamagedStoreError, InputError, StoreError, counted, listed
+from streampca.errors import ConflictError, DamagedStoreError, InputError, MemoryLimitError, StoreError, counted, listed
 from streampca.grid import Grid
 from streampca.jobs import grids
 from streampca.jobs.matching import describe, match
+from streampca.jobs.plan import megabytes
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
 from streampca.settings import Fitting, Reading, differences
@@ -65,6 +66,7 @@ def inherited(reading: Reading, store: Store) -> Reading:
 
 
 def afresh(request: Request, *, stored: bool, pointer: Pointer = "current") -> Start:
+    _check_room(request)
     columns = request.leading.new_columns(request.reading, request.fitting.row_weights)
     for source in request.sources:
         source.bind(request.reading, columns)
@@ -76,6 +78,7 @@ def afresh(request: Request, *, stored: bool, pointer: Pointer = "current") -> S
 
 
 def resume(store: Store, request: Request, reporter: Reporter) -> Start:
+    _check_room(request)
     root = store.root()
     if root.current is None:
         if request.adding:
@@ -145,6 +148,16 @@ def _meet(store: Store, record: Record, name: str, request: Request, pointer: Po
                 "or pass --partial to add to the model as it is."
             )
     return Start(fitting, reading, columns, entries, record, name, pointer)
+
+
+def _check_room(request: Request) -> None:
+    """Recognising a source comes before the plan, and would already load one that cannot be streamed."""
+    for source in request.sources:
+        if source.resident and source.resident > request.running.memory - request.used_memory:
+            raise MemoryLimitError(
+                f"{source.name} is not stored by rows, so it is loaded whole. That takes {megabytes(source.resident)} "
+                f"beside the fit, and --memory is {megabytes(request.running.memory)}. Raise --memory."
+            )
 
 
 def _check_same_columns(store: Store, asked: Columns, held: Columns) -> None:
