@@ -28,7 +28,7 @@ from streampca.blocks import dense
 from streampca.settings import Reading
 from streampca.sources.base import Sizes
 from streampca.sources.discover import open_source
-from tests.helpers import assert_exact, assert_model_of, root_of, svd, table
+from tests.helpers import assert_exact, assert_model_of, peak_memory, root_of, svd, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:numpy.ndarray size changed", "ignore:Consolidated metadata")
 
@@ -187,6 +187,11 @@ def test_embeddings_come_back_as_lists(cli, small_pieces):
     assert rows["text"] == CELLS
 
 
+def test_a_shard_of_embeddings_may_have_no_rows(cli):
+    pq.write_table(embeddings()[:0], "empty.parquet")
+    assert_model_of(cli.fit("empty.parquet", written("lists.parquet")), ROWS)
+
+
 def test_lists_that_are_null_uneven_or_several(cli):
     lists = {"a": [None, [1.0, 2], [3.0, None], [5.0, 4]], "b": [[1.0], [2.0], [3.0], [4.0, 5]]}
     pq.write_table(pa.table(lists), "x.parquet")
@@ -260,6 +265,26 @@ def test_what_only_the_owner_knows_is_asked_for(cli, monkeypatch):
     written("x.h5")
     monkeypatch.setitem(sys.modules, "h5py", None)
     assert "'hdf5' extra" in cli.fails("fit", "x.h5", "-o", "n.zarr")
+
+
+def test_a_matrix_that_must_be_loaded_whole_is_refused_before_it_is(cli):
+    Path("x.mtx").write_text("%%MatrixMarket matrix coordinate real general\n1000000 100 90000000\n1 1 1\n")
+    assert "Raise --memory" in cli.fails("fit", "x.mtx", "-o", "m.zarr")
+
+
+@pytest.mark.parametrize("name", ["x.arrow", "x.nc"])
+def test_a_file_larger_than_the_spare_memory(name):
+    values = np.random.default_rng(0).random((200_000, 256), np.float32)
+    if name == "x.nc":
+        cube = xr.DataArray(values.reshape(-1, 16, 16), dims=["time", "y", "x"], name="v")
+        cube.to_netcdf(name, encoding={"v": {"chunksizes": (50_000, 4, 4)}})
+    else:
+        write_stream(
+            name, pa.table({"id": range(200_000), "v": pa.FixedSizeListArray.from_arrays(values.ravel(), 256)}), 1000
+        )
+    assert peak_memory("fit", name, "-o", "m.zarr", "--memory", "300MB") < 300e6
+    if name == "x.arrow":
+        assert peak_memory("transform", "m.zarr", name, "-o", "s.parquet", "--memory", "300MB") < 300e6
 
 
 def test_xarray_arrays_in_python():
