@@ -184,6 +184,7 @@ _CONFLICTS = {
         ("baseline", name): "takes every row alike, about its mean"
         for name in ("--half-life", "--row-weights", "--no-center")
     },
+    ("--area-weights", "--lags"): "weights the cells of one grid",
     ("baseline", "--scheduler"): "reads its rows in order",
     ("--follow", "--scheduler"): "reads on this machine",
     ("--row-weights", "sample_weight"): "already weights the rows",

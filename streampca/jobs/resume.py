@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from streampca.errors import ConflictError, DamagedStoreError, InputError, StoreError, counted, listed
+from streampca.errors import ConflictError, DamagedStoreError, InputError, MemoryLimitError, StoreError, counted, listed
+from streampca.grid import Grid
+from streampca.jobs import grids
 from streampca.jobs.binding import bind, columns_of, model_columns, new_columns, refuse_unpivoted, steps_of
 from streampca.jobs.matching import describe, match
+from streampca.jobs.plan import megabytes
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
 from streampca.settings import Fitting, Reading, differences, flag
+from streampca.sources.annotated import grid_of
 from streampca.sources.columns import Columns
 from streampca.steps.pipeline import Steps
 from streampca.store.generations import Pointer, Root, Store
@@ -28,6 +32,7 @@ class Start:
     record: Record | None = None
     generation: str | None = None
     pointer: Pointer = "current"  # where checkpoints go
+    grid: Grid | None = None  # of a new model
 
     def opening_record(self) -> Record:
         """The record that the run fills in. Its entries are the run's own copies; a new one's method is not final."""
@@ -41,6 +46,7 @@ class Start:
                 columns=model_columns(self.columns, self.fitting),
                 named=self.columns.named,
                 labels=self.columns.labels,
+                grid=self.grid,
                 sources=tuple(self.entries),
             )
         entries = {entry.id: entry.copied() for entry in self.record.sources if entry.begun}
@@ -58,14 +64,19 @@ def inherited(reading: Reading, store: Store) -> Reading:
 
 
 def afresh(request: Request, *, stored: bool, pointer: Pointer = "current") -> Start:
+    _check_room(request)
     columns = new_columns(request.leading, request.reading, request.fitting)
     refuse_unpivoted(request.leading, request.reading, columns)
     bind(request.sources, Steps(request.reading, columns, request.fitting.lags or 0))
+    grid = None if request.fitting.lags else grid_of(request.leading)
+    for source in request.sources:
+        grids.check_source(source, grid, request.fitting)
     entries = [describe(source, recognisable=stored or source.location is not None) for source in request.sources]
-    return Start(request.fitting, request.reading, columns, entries, pointer=pointer)
+    return Start(request.fitting, request.reading, columns, entries, pointer=pointer, grid=grid)
 
 
 def resume(store: Store, request: Request, reporter: Reporter) -> Start:
+    _check_room(request)
     root = store.root()
     if root.current is None:
         if request.adding:
@@ -121,6 +132,8 @@ def _meet(store: Store, record: Record, name: str, request: Request, pointer: Po
     if not request.adding and (reading.columns, reading.exclude) != (record.reading.columns, record.reading.exclude):
         _check_same_columns(store, new_columns(request.leading, reading, fitting), columns)
     bind(request.sources, steps_of(record, reading))
+    for source in request.sources:
+        grids.check_source(source, record.grid, fitting)
     entries = match(request.sources, record.sources)
     _check_same_choice(store, record, entries)
     named = {entry.id for entry in entries}
@@ -156,6 +169,16 @@ def _check_same_choice(store: Store, record: Record, entries: Sequence[Entry]) -
                     f"{store.name} has read {entry.name} with another {flag(name)}. "
                     "Use the same, or fit again with --overwrite."
                 )
+
+
+def _check_room(request: Request) -> None:
+    """Recognising a source comes before the plan, and would already load one that cannot be streamed."""
+    for source in request.sources:
+        if source.resident and source.resident > request.running.memory - request.used_memory:
+            raise MemoryLimitError(
+                f"{source.name} is not stored by rows, so it is loaded whole. That takes {megabytes(source.resident)} "
+                f"beside the fit, and --memory is {megabytes(request.running.memory)}. Raise --memory."
+            )
 
 
 def _check_same_columns(store: Store, asked: Columns, held: Columns) -> None:

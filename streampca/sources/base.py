@@ -65,6 +65,7 @@ class Source(ABC):
     also_read: tuple[tuple[str, ...], tuple[str, ...], bool] = ((), (), False)
     date_order: str | None = None  # as its dates have shown
     tags: tuple[str, ...] = ()  # of a long log
+    list_column: str | None = None  # the column whose lists are its rows
     host: Callable[..., Any] | None = None  # runs a call on a cluster
 
     @property

@@ -12,6 +12,7 @@ from streampca.analyses.drift import DriftPoint
 from streampca.analyses.judge import Limits
 from streampca.blocks import Matrix
 from streampca.carry import Carry
+from streampca.grid import Grid
 from streampca.model import Model
 from streampca.settings import Alarming, Fitting, Method, Reading
 from streampca.store.ledger import Entry
@@ -28,6 +29,7 @@ class Record(BaseModel, frozen=True):
     columns: tuple[str, ...]
     named: bool
     labels: tuple[str, ...]
+    grid: Grid | None = None
     rank: int | None = None  # how many directions the summary keeps, where that is not all
     complete: bool = False
     passes: int = 1

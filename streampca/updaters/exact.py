@@ -60,7 +60,7 @@ class Exact:
         return cls(Moments.empty(width), np.zeros(width))
 
     def blank(self) -> Exact:
-        return self.empty(len(self.rounded))
+        return replace(self.empty(len(self.rounded)), moments=self.moments.blank())
 
     @property
     def capacity(self) -> int:
@@ -107,7 +107,10 @@ class Exact:
         """This summary with its pairwise estimates taken for a plain scatter."""
         if self.gapped is None:
             return self
-        frame, spread = Frame.of(self.moments, standardize=False, center=True), self.moments.spread
+        frame, spread = (
+            Frame.of(replace(self.moments, emphasis=None), standardize=False, center=True),
+            self.moments.spread,
+        )
         cross = np.zeros_like(self.gapped.cross)
         cross[np.ix_(frame.active, frame.active)] = self.covariance(frame) * frame.divisor
         seen, (weight, faded) = spread.weight > 0, self.moments.totals

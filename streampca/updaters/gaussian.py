@@ -69,7 +69,7 @@ class Gaussian:
     @classmethod
     def of(cls, summary: Exact, doubt: float = _LEAST_VARIANCE) -> Gaussian:
         moments = summary.moments
-        frame = Frame.of(moments, standardize=True, center=True)
+        frame = Frame.of(replace(moments, emphasis=None), standardize=True, center=True)
         values, vectors = leading_eigenpairs(summary.covariance(frame), len(moments.mean))
         vectors /= np.sqrt(values + doubt)[:, None]
         precision = np.eye(len(moments.mean))
@@ -141,6 +141,10 @@ class Expectation:
         # Rows with no value at all are left out, so the totals shrink in step with the weight.
         totals = summary.moments.totals * spread.weight[0] / summary.moments.weight
         moments = Moments(
-            replace(spread, weight=spread.weight * observed), totals[1] * observed, summary.moments.missing, totals
+            replace(spread, weight=spread.weight * observed),
+            totals[1] * observed,
+            summary.moments.missing,
+            totals,
+            summary.moments.emphasis,
         )
         return Exact(moments, summary.rounded, Scatter(spread, cross))
