@@ -97,7 +97,7 @@ class Sketch:
         stack[-1] = frame.mean_row
         values, mixes = leading_eigenpairs(stack @ stack.T, count)
         kept = np.count_nonzero(values > RESOLUTION / 2 * values[0])
-        values, vectors = values[:kept], orthonormal(mixes[:kept] @ stack)
+        values, vectors = values[:kept], _polished(mixes[:kept] / np.sqrt(values[:kept])[:, None] @ stack)
         return Spectrum(values, vectors, self.slack(frame) + 1e-9 * values + RESOLUTION * values.max(initial=0))
 
     def slack(self, frame: Frame) -> float:
@@ -167,6 +167,14 @@ class Sketch:
     def _overflowed(self) -> Sketch:
         spread = replace(self.moments.spread, squares=np.full_like(self.dropped, np.inf))
         return replace(self, moments=replace(self.moments, spread=spread))
+
+
+def _polished(vectors: Matrix) -> Matrix:
+    """Make nearly orthonormal rows exactly so. For those, Cholesky is as good as QR and many times faster."""
+    try:
+        return np.asarray(np.linalg.inv(np.linalg.cholesky(vectors @ vectors.T)) @ vectors, np.float64)
+    except np.linalg.LinAlgError:
+        return orthonormal(vectors)
 
 
 @dataclass(frozen=True)
