@@ -89,6 +89,14 @@ class Source(ABC):
         """Ranges of about so many blocks, which workers can read apart without repeating any work."""
         yield start, stop
 
+    @property
+    def stored_layout(self) -> dict[str, Any] | None:
+        """What was worked out about how to read it, which is kept with its cursor."""
+        return None
+
+    def adopt(self, layout: dict[str, Any]) -> None:  # noqa: B027
+        """Go on reading as an earlier run began."""
+
     def ship(self, client: Any, start: int) -> Any:
         """What a worker needs to read the share that begins at `start`: this source, or a future of one."""
         return self
