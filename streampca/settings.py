@@ -32,11 +32,32 @@ def _count_or_share(value: Any) -> Any:
 
 
 def _comma_separated(value: Any) -> Any:
-    if isinstance(value, str | int):
+    if isinstance(value, str | int | float):
         return tuple(part.strip() for part in str(value).split(",") if part.strip())
     return tuple(str(part) for part in value) if isinstance(value, Iterable) else value
 
 
+def _mark(spellings: Mapping[str, str], allowed: str) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        if value is not None and spellings.get(str(value), value) not in list(allowed):
+            raise ValueError(f"give one of {', '.join(spellings)}, or the mark itself")
+        return spellings.get(value, value)
+
+    return BeforeValidator(check)
+
+
+def _encoding(value: Any) -> Any:
+    try:
+        "\n".encode("utf-8" if value is None else str(value))
+    except (LookupError, ValueError):
+        raise ValueError("give an encoding that Python knows, such as utf-8 or cp1252") from None
+    return value
+
+
+_SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "bar": "|"}
+Separator = Annotated[str | None, _mark(_SEPARATORS, ",;\t |:^~")]
+DecimalMark = Annotated[str | None, _mark({"point": ".", "comma": ","}, ".,")]
+Encoding = Annotated[str | None, BeforeValidator(_encoding)]
 Components = Annotated[int | float | Literal["auto", "all"], BeforeValidator(_count_or_share)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_comma_separated)]
 
@@ -110,6 +131,13 @@ class Reading(Settings):
     na_values: Names = _setting(
         (), "numbers that mean a gap, such as -9999, or WVHT=99 for one column; 'none' says that there are none", "LIST"
     )
+    separator: Separator = _setting(
+        None, "what separates the fields of text: comma, semicolon, tab, space or bar", "MARK"
+    )
+    decimal: DecimalMark = _setting(None, "the decimal mark: point or comma", "MARK")
+    encoding: Encoding = _setting(None, "the encoding of text, such as cp1252", "NAME")
+    skip: int | None = _setting(None, "how many lines to pass over before the table", "LINES", ge=0)
+    header: int | None = _setting(None, "how many lines name the columns; 0 if none does", "LINES", ge=0)
     variable: str | None = _setting(
         None, "the array, layer, sheet or list column to read, where a file has several", "NAME"
     )
@@ -130,8 +158,10 @@ class Reading(Settings):
         return super().over(self.pick(stored.model_dump(exclude=set(PER_COMMAND))))
 
 
+LAYOUT = ("separator", "decimal", "encoding", "skip", "header")
+
 # These say how the files of one command are to be taken, so a model does not pass them on to later ones.
-PER_COMMAND = frozenset({"transpose", "from_", "to"})
+PER_COMMAND = frozenset({*LAYOUT, "transpose", "from_", "to"})
 
 
 class Running(Settings):

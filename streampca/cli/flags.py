@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -29,6 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
         )
         sub.set_defaults(handler=handler)
+        sub._negative_number_matcher = re.compile(r"-\.?\d")  # so that -9999,-200 is a value and not a flag
         _add_settings(sub, set(settings))
         return sub
 
@@ -57,6 +59,10 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("show", "show.show", "print a model", ("partial",))
     sub.add_argument("model", metavar="MODEL")
     sub.add_argument("--json", action="store_true", help="print every figure as JSON")
+
+    sub = command("inspect", "inspect.inspect", "show how a source will be read", Reading.model_fields)
+    sub.add_argument("source", metavar="SOURCE", help=_SOURCE_HELP)
+    sub.add_argument("--json", action="store_true", help="print it as JSON")
 
     sub = command("transform", "writing.transform", "write the scores of rows", (*Reading.model_fields, *_WRITING))
     sub.add_argument("model", metavar="MODEL")
@@ -124,6 +130,6 @@ def _read_config(name: str) -> dict[str, Any]:
         raise SettingsError(f"Cannot read {name}: {error.strerror}.") from None
     except ValueError as error:
         raise SettingsError(f"{name} is not TOML in UTF-8: {error}.") from None
-    values = {key.replace("-", "_"): value for key, value in values.items()}
+    values = {"from_" if key == "from" else key.replace("-", "_"): value for key, value in values.items()}
     check_names(values, name)
     return values

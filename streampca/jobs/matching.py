@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
+from streampca.blocks import is_sparse
 from streampca.errors import ConflictError, InputError
-from streampca.settings import Reading
+from streampca.settings import LAYOUT, Reading, flag
 from streampca.sources.base import Sizes, Source
 from streampca.sources.columns import Columns
 from streampca.sources.discover import open_source
@@ -29,7 +30,7 @@ def describe(source: Source, *, recognisable: bool = True) -> Entry:
     entry.reading = source.reading.model_dump(mode="json", exclude_defaults=True)
     if not (source.rereadable and recognisable):
         return entry
-    entry.rereadable = True
+    entry.rereadable, entry.layout = True, source.stored_layout
     entry.first_row, entry.opening = source.ask(_fingerprints)
     return entry
 
@@ -57,7 +58,15 @@ def match(sources: Sequence[Source], entries: Sequence[Entry]) -> list[Entry]:
     for index, source in enumerate(sources):
         for entry in by_place[source.location] if source.stamp else ():
             if entry.stamp == source.stamp and entry.id in free:
+                _read_alike(source, entry)
                 found[index] = free.pop(entry.id).copied()
+                found[index].reading = _settings(source, entry)
+                break
+    for index, source in enumerate(sources):
+        # More rows can change what the first ones seem to be, so a file that has grown is known by its bytes.
+        for entry in by_place[source.location] if index not in found and source.location else ():
+            if entry.id in free and entry.layout and entry.marks and _starts_as(source, entry):
+                _read_alike(source, entry)
                 break
     fresh = {index: describe(source) for index, source in enumerate(sources) if index not in found}
     # Sources that stayed in place choose first, so that one file does not claim the entry of its twin.
@@ -67,7 +76,10 @@ def match(sources: Sequence[Source], entries: Sequence[Entry]) -> list[Entry]:
                 continue
             for entry in by_place[new.location] if in_place else by_row[new.first_row]:
                 if entry.id in free and _continues(sources[index], new, entry, in_place=in_place):
+                    _read_alike(sources[index], entry)
                     progress = {
+                        "layout": sources[index].stored_layout,
+                        "reading": _settings(sources[index], entry),
                         "id": entry.id,
                         "rows": entry.rows,
                         "marks": list(entry.marks),
@@ -99,6 +111,50 @@ def reopen(entry: Entry, columns: Columns, client: Any) -> Source | None:
         return source if match([source], [entry])[0].id == entry.id else None
     except InputError:
         return None
+
+
+def _starts_as(source: Source, entry: Entry) -> bool:
+    layout = source.stored_layout
+    return (
+        layout is not None and layout["names"] == tuple((entry.layout or {})["names"]) and _has(source, entry.marks[:1])
+    )
+
+
+def _read_alike(source: Source, entry: Entry) -> None:
+    """Have a source go on as its entry began, or refuse flags under which the rows held would have been others."""
+    if not entry.rows:
+        return
+    before, now = Reading.pick(entry.reading), source.reading
+    if entry.layout and (layout := source.stored_layout):
+        changed = [name for name in LAYOUT if getattr(now, name) not in (None, getattr(before, name))]
+        decisive = ("separator", "data_start", "names")
+        same = all(np.array_equal(layout[key], entry.layout[key]) for key in decisive)
+        if changed and not (same and entry.layout["decimal"] in ("", layout["decimal"])):
+            raise _read_otherwise(source, changed[0])
+        if not changed:
+            source.adopt(entry.layout)
+    # A code that first appears after the cursor may be declared late: the rows held have the same gaps either way.
+    codes, earlier = (set(reading.na_values) - {"none"} for reading in (now, before))
+    if codes != earlier and not (codes > earlier and source.ask(_gaps_before, entry.cursor) == entry.gaps):
+        raise _read_otherwise(source, "na_values")
+
+
+def _read_otherwise(source: Source, setting: str) -> ConflictError:
+    return ConflictError(
+        f"The model read {source.name} with another {flag(setting)}, and rows cannot be taken back out. "
+        "Use the same one, or fit again with --overwrite."
+    )
+
+
+def _gaps_before(source: Source, cursor: int) -> int:
+    pieces = filter(None, source.pieces(0, Sizes(max((1 << 17) // len(source.header.names), 16)), cursor))
+    blocks = (block.values for piece in pieces for block in piece.read(None))
+    return sum(int((~np.isfinite(values.data if is_sparse(values) else values)).sum()) for values in blocks)
+
+
+def _settings(source: Source, entry: Entry) -> dict[str, Any]:
+    kept = {name: value for name, value in entry.reading.items() if name in LAYOUT}
+    return kept | source.reading.model_dump(mode="json", exclude_defaults=True)
 
 
 def _continues(source: Source, new: Entry, entry: Entry, *, in_place: bool) -> bool:

@@ -78,7 +78,7 @@ def choose(header: Header, reading: Reading, weights: str | None = None) -> Colu
     """The columns of a new model."""
     for flag, patterns in (("--columns", reading.columns), ("--exclude", reading.exclude)):
         for pattern in patterns:
-            if not _matching(header, (pattern,)):
+            if not matching(header, (pattern,)):
                 raise InputError(f"{flag} {pattern!r} matches no column. {_nearest(header, pattern)}")
     if weights is not None and weights not in header.names:
         raise InputError(f"--row-weights {weights!r} matches no column. {_nearest(header, weights)}")
@@ -135,17 +135,17 @@ def _by_position(header: Header, own: Selection, model: Columns, lenient: bool) 
 
 
 def _by_flags(header: Header, reading: Reading, weights: str | None) -> Selection:
-    excluded = set(_matching(header, reading.exclude))
+    excluded = set(matching(header, reading.exclude))
     excluded |= {header.names.index(weights)} if weights in header.names else set()
     if reading.columns:
-        wanted = _matching(header, reading.columns)
+        wanted = matching(header, reading.columns)
     else:
         wanted = [index for index in range(len(header.names)) if index not in header.labels]
     values = tuple(index for index in wanted if index not in excluded)
     return Selection(values, tuple(sorted((header.labels | excluded) - set(values))))
 
 
-def _matching(header: Header, patterns: tuple[str, ...]) -> list[int]:
+def matching(header: Header, patterns: tuple[str, ...]) -> list[int]:
     position = {name: index for index, name in enumerate(header.names)} if patterns else {}
     found: list[int] = []
     for pattern in patterns:

@@ -13,7 +13,10 @@ import numpy as np
 from streampca.blocks import Block, Table, Vector, dense, spans
 from streampca.settings import Reading
 from streampca.sources.base import Digest, Piece, Sizes, Source, digestible
+from streampca.sources.codes import Codes
 from streampca.sources.columns import Columns
+
+_WIDEST_LOG = 4096
 
 
 class RowSource(Source):
@@ -80,8 +83,17 @@ class RowSource(Source):
     def _digested(self, start: int, stop: int, sizes: Sizes, digest: Digest | None) -> Iterator[Block]:
         with self.blamed():
             for block in self.read(start, stop, sizes):
+                block = replace(block, values=self._cleared(block.values))
                 self.feed(digest, block.values)
                 yield block
+
+    def _cleared(self, values: Any) -> Any:
+        # Files with named columns come from loggers too. Arrays and frames are taken as they are.
+        vigilant = self.location is not None and self.header.named and len(self.header.names) <= _WIDEST_LOG
+        if not (vigilant or self.reading.na_values):
+            return values
+        names = [self.header.names[index] for index in self.selection.values]
+        return Codes(self.reading.na_values, names, self.header.names, vigilant=vigilant).cleared(values)
 
 
 def given(source: Source, block: Block, start: int, done: float) -> Piece:

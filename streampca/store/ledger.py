@@ -59,6 +59,7 @@ class Entry(BaseModel):
     stamp: str | None = None
     size: int = 0
     reading: dict[str, Any] = {}  # the settings that it was read with, where they are not the defaults
+    layout: dict[str, Any] | None = None  # of a table in text, as it was worked out when its first rows were read
     rereadable: bool = False
     first_row: str | None = None  # digests of values, by which the source is known under any name
     opening: tuple[str, ...] = ()  # of runs of rows near its start

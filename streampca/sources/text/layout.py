@@ -2,63 +2,225 @@
 
 from __future__ import annotations
 
-import csv
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from xxhash import xxh3_64_hexdigest
 
 from streampca.errors import InputError
+from streampca.settings import Reading
 from streampca.sources.columns import Header
+from streampca.sources.text import heading
+from streampca.sources.text.cells import NUMBER, STATISTIC, TOTAL, Kind, kind_of
+from streampca.sources.text.heading import Rows, has_width
+from streampca.sources.text.roles import Role, find_roles
+from streampca.sources.text.splitting import ALIGNED, find_separator, is_reading, split, usual_width
 
-GAP_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None")
-_SAMPLE_LINES = 1000
+MOST_COLUMNS = 1_000_000
+SAMPLE_LINES = 1000
+_MOST_WORDS = 32
+_TOTAL = re.compile(TOTAL, re.IGNORECASE)
+_SUMMARY = re.compile(f"{TOTAL}|{STATISTIC}", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Layout:
+    encoding: str
     separator: str
+    decimal: str  # empty until a number shows it
+    skip: int  # lines above the header
+    header_lines: int
     data_start: int  # in bytes
     line_bytes: int
-    header: Header
+    names: tuple[str, ...]  # one for each field of a row, or none
+    roles: tuple[Role, ...]
+    times: tuple[int, ...] = ()
+    gap_words: tuple[str, ...] = ()
+    grouped: tuple[int, ...] = ()  # fields with marks between their thousands
+    headings: tuple[str, ...] = ()  # digests of the lines above the data, which joined files repeat
+    totals: bool = True  # a row that starts with a word such as Total is one
     multiline: bool = False  # some cell has a line break in it
 
+    @cached_property
+    def fields(self) -> list[int]:
+        """Where each of the header's columns is in a row."""
+        return [index for index, role in enumerate(self.roles) if role != "blank"]
 
-def is_number(cell: str) -> bool:
-    try:
-        float(cell)
-    except ValueError:
-        return False
-    return "_" not in cell
+    @cached_property
+    def header(self) -> Header:
+        labels = frozenset(place for place, index in enumerate(self.fields) if self.roles[index] != "number")
+        times = tuple(map(self.fields.index, self.times))
+        if not self.names:
+            return Header.unnamed(len(self.fields), labels, times)
+        # pandas calls its columns 0, 1, 2 and leaves the index nameless.
+        spare = {index: "index" if str(index) in self.names else str(index) for index in self.fields[:1]}
+        return Header.of(tuple(self.names[i] or spare.get(i, str(i)) for i in self.fields), labels, times)
+
+    @property
+    def numeric_header(self) -> bool:
+        """Whether the header could be taken for a row."""
+        return bool(self.names) and all(
+            kind_of(name) is Kind.NUMBER if role == "number" else role == "text"
+            for name, role in zip(self.names, self.roles, strict=True)
+        )
 
 
-def infer(head: bytes, whole: bool) -> Layout:
-    if b"\0" in head:
-        raise InputError("it is not text. The other formats are known by their endings: .npy, .parquet, .zarr.")
-    lines = head.splitlines(keepends=True)
-    if not whole or (len(lines) > 2 and not head.endswith(b"\n")):
-        lines.pop()
-    texts = [line.decode("utf-8-sig", "replace") for line in lines[:_SAMPLE_LINES]]
-    filled = [text for text in texts if text.strip()]
-    if not filled:
-        raise InputError("it is empty.")
-    separator = next((mark for mark in "\t;" if all(mark in text for text in filled)), ",")
-    reader = csv.reader(texts, delimiter=separator)
-    first = [cell.strip() for cell in next(row for row in reader if row)]
-    header_lines = reader.line_num
-    body = [row for row in reader if len(row) == len(first)]
-    columns = list(zip(*body, strict=True))
-    labels = {index for index, cells in enumerate(columns) if _is_text(cells)}
-    multiline = any("\n" in cell for index in labels for cell in columns[index])
-    line_bytes = sum(map(len, lines)) // len(lines)
-    if all(is_number(cell) or cell in GAP_WORDS for index, cell in enumerate(first) if index not in labels) and (
-        len(labels) < len(first)
+def digest_of(row: list[str]) -> str:
+    return xxh3_64_hexdigest("\n".join(row).rstrip().encode(errors="replace"))
+
+
+def is_total(row: list[str], roles: Sequence[Role] | None = None) -> bool:
+    """Whether a row sums up others. In a column of text, Max is somebody's name."""
+    index, cell = next(((index, cell) for index, cell in enumerate(row) if cell), (0, ""))
+    among_text = roles is None or index >= len(roles) or roles[index] in ("text", "code")
+    return bool((_TOTAL if among_text else _SUMMARY).fullmatch(cell))
+
+
+def infer(lines: Sequence[bytes], probes: Sequence[bytes], encoding: str, codec: str, reading: Reading) -> Layout:
+    """The layout of a table that starts with `lines`. `probes` are lines from further down."""
+    skip = reading.skip or 0
+    texts = [line.decode(codec, "replace").lstrip("\ufeff") for line in lines[skip : skip + SAMPLE_LINES]]
+    separator = reading.separator or find_separator(texts)
+    records = list(split(texts, separator))
+    rows = [row for _, row in records]
+    if not any(map(any, rows)):
+        raise InputError("it is empty." if not skip else f"there is nothing after line {skip} (--skip).")
+    if max(map(len, rows)) > MOST_COLUMNS:
+        raise InputError(f"it has more than {MOST_COLUMNS:,} columns.")
+    above, start, width = _parts(rows, separator, reading)
+    body = [row for row in rows[start:] if any(row) and has_width(row, width)]
+    decimal = reading.decimal or _decimal_mark(body, separator)
+    if not above and reading.header is None and body and heading.is_numeric_header(body, decimal):
+        start = rows.index(body.pop(0), start) + 1
+        above = [start - 1]
+    totals = sum(map(is_total, body[:-4])) < max(len(body) // 4, 2)  # or else it is a category like any other
+    headings = tuple(dict.fromkeys(digest_of(row) for row in rows[:start] if not all(map(is_reading, row))))
+    body = [row for row in body if digest_of(row) not in headings] if headings else body
+    while body and (is_total(body[-1]) or (len(body) > 2 and _is_footer(body[-1], body[0]))):
+        body.pop()
+    body = [row for row in body if not (totals and is_total(row))]
+    columns = [[row[index] for row in body] for index in range(width)]
+    header = [_widened(heading.uncommented(rows[index], separator), columns, separator) for index in above]
+    used = [index for index, cells in enumerate(columns) if any(cells) and any(line[index] for line in header)]
+    names = heading.names_from(header, used or range(width)) if header else []
+    _add_revived(columns, [line.decode(codec, "replace") for line in probes], separator)
+    roles, times, words = find_roles(names or [""] * width, columns, decimal)
+    _mark_nameless(roles, names, columns)
+
+    edges = [before for before, _ in records] + [len(texts)]
+    first, top = skip + edges[start], skip + edges[above[0] if above else start]
+    sampled = lines[first : skip + SAMPLE_LINES] or lines
+    layout = Layout(
+        encoding,
+        separator,
+        decimal,
+        skip=top,
+        header_lines=skip + edges[above[-1] + 1] - top if above else 0,
+        data_start=sum(map(len, lines[:first])),
+        line_bytes=max(sum(map(len, sampled)) // min(len(sampled), len(body) or len(sampled)), 1),
+        names=tuple(names),
+        roles=tuple(roles),
+        times=times,
+        headings=headings,
+        totals=totals,
+        multiline=len(records) < len(texts),
+    )
+    return with_habits(layout, columns, words)
+
+
+def with_habits(layout: Layout, columns: Sequence[Sequence[str]], words: set[str]) -> Layout:
+    """Note what the sample shows of how numbers and gaps are written, so that the parser expects it."""
+    mark = re.compile(rf"\d[^\d{layout.decimal or '.'}eE]\d")
+    grouped = (i for i, role in enumerate(layout.roles) if role == "number" and mark.search("  ".join(columns[i])))
+    gaps = (word for word in sorted(words) if is_gap_word(word, layout.names))
+    return replace(layout, grouped=tuple(grouped), gap_words=tuple(gaps)[:_MOST_WORDS])
+
+
+def is_gap_word(word: str, names: Sequence[str]) -> bool:
+    """Whether a word in a column of numbers is a gap wherever it stands, with no need to look at its row."""
+    special = word in names or word.lower() in ("true", "false") or word.startswith("#") or _SUMMARY.fullmatch(word)
+    return kind_of(word) is Kind.GAP or not (special or len(word) > 24)
+
+
+def _parts(rows: Rows, separator: str, reading: Reading) -> tuple[list[int], int, int]:
+    """The rows of the header, the first row of data, and the width."""
+    width = usual_width(rows[:: -max(len(rows) // 100, 1)]) or usual_width(rows)
+    filled = [index for index, row in enumerate(rows) if any(row)]
+    if reading.header is not None and (reading.skip is not None or not reading.header or not width):
+        above = filled[: reading.header]
+        return above, above[-1] + 1 if above else 0, width or len(rows[filled[0]])
+    if not width:  # a header alone, or no numbers yet
+        top = max(filled, key=lambda index: sum(map(bool, rows[index])))
+        return [top], top + 1, len(rows[top])
+    start = heading.first_data_row(rows, width)
+    above = heading.header_rows(rows[:start], width, separator)
+    if reading.header is not None:
+        above = (above + [index for index in filled if index >= start])[: reading.header]
+        return above, above[-1] + 1, width
+    nearest = next((index for index in reversed(filled) if index < start), None)
+    if not above and nearest is not None and separator != ALIGNED and width > 1:
+        row = rows[nearest]
+        if len(row) > width or (len(row) > 1 and not any(cell for below in rows[start:] for cell in below[len(row) :])):
+            return [nearest], start, len(row)
+    if above and sum(map(bool, rows[above[-1]])) == 1 and width > 2:  # only a title
+        above = above[:-1]
+    return above, start, width
+
+
+def _widened(line: list[str], columns: Sequence[Sequence[str]], separator: str) -> list[str]:
+    """A header line with a name for each field. R leaves out the one over its row names."""
+    width = len(columns)
+    if len(line) == width - 1 and any(columns[-1]):
+        if separator == "," and width == 2 and len(set(columns[0])) < len(columns[0]) and columns[1][0].isdecimal():
+            raise InputError(
+                "it has one name, and a comma in each row. If that is a decimal comma, pass --separator ';'; "
+                "if the first line is a title, pass --skip 1."
+            )
+        return ["", *line]
+    return (line + [""] * width)[:width]
+
+
+def _is_footer(row: list[str], first: list[str]) -> bool:
+    return is_reading(first[0]) and not is_reading(row[0]) and (not any(row[1:]) or bool(_SUMMARY.fullmatch(row[0])))
+
+
+def _decimal_mark(body: Rows, separator: str) -> str:
+    text = [cell for row in body for cell in row]
+    commas = [cell for cell in text if "," in cell and kind_of(cell) is Kind.NUMBER]
+    points = sum("." in cell and bool(NUMBER["."].fullmatch(cell)) and not NUMBER[","].fullmatch(cell) for cell in text)
+    if sum(not NUMBER["."].fullmatch(cell) for cell in commas) > points:
+        return ","
+    if points or not commas:
+        return "." if points else ""
+    if separator == ",":
+        return "."
+    if separator == ";" and not any(
+        any(cell.lstrip("-").isdecimal() for cell in column) and not set(column).isdisjoint(commas)
+        for column in zip(*body, strict=False)
     ):
-        return Layout(separator, 0, line_bytes, Header.unnamed(len(first), frozenset(labels)), multiline)
-    labels |= {0} if not first[0] else set()
-    names = tuple(name or str(index) for index, name in enumerate(first))
-    return Layout(
-        separator, sum(map(len, lines[:header_lines])), line_bytes, Header.of(names, frozenset(labels)), multiline
+        return ","
+    raise InputError(
+        f"{commas[0]!r} could have a decimal comma, or a comma between thousands. "
+        "Say which mark is the decimal one: --decimal comma, or --decimal point."
     )
 
 
-def _is_text(cells: tuple[str, ...]) -> bool:
-    filled = [cell for cell in cells if cell.strip() not in GAP_WORDS]
-    return bool(filled) and not any(map(is_number, filled))
+def _add_revived(columns: list[list[str]], probes: Sequence[str], separator: str) -> None:
+    """A sensor that is dead throughout the first lines may have numbers further down."""
+    dead = [i for i, cells in enumerate(columns) if len(set(cells)) <= 3 and not any(map(is_reading, set(cells)))]
+    for line in probes if dead else ():
+        for _, row in split([line], separator):
+            for index in dead if len(row) == len(columns) and not is_total(row) else ():
+                if kind_of(row[index]) is Kind.NUMBER:
+                    columns[index].append(row[index])
+
+
+def _mark_nameless(roles: list[Role], names: Sequence[str], columns: Sequence[Sequence[str]]) -> None:
+    filled = [index for index, cells in enumerate(columns) if any(cells) or (names and names[index])]
+    for index in set(range(len(roles))) - set(filled):
+        if names or not filled or index > filled[-1]:
+            roles[index] = "blank"
+    if names and len(filled) > 1 and not names[filled[0]] and roles[filled[0]] in ("number", "counter"):
+        roles[filled[0]] = "index"

@@ -1,16 +1,36 @@
-"""Parse whole records into numbers and labels."""
+"""Parse whole records into numbers and labels: in bulk where they are regular, and one by one where they are not."""
 
 from __future__ import annotations
 
-import csv
 import io
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from streampca.sources.arrow import POOL
-from streampca.sources.text.layout import GAP_WORDS, Layout, is_number
+from streampca.blocks import Table, Vector
+from streampca.errors import listed
+from streampca.sources.arrow import POOL, to_rows
+from streampca.sources.text.cells import (
+    ANY_NUMBER,
+    COMMON_GAPS,
+    STATISTIC,
+    TOTAL,
+    Kind,
+    kind_of,
+    number_in,
+    plain_numbers,
+)
+from streampca.sources.text.layout import Layout, digest_of, is_gap_word, is_total
+from streampca.sources.text.splitting import ALIGNED, single_spaced, split
+
+Parsed = tuple[list[Table], list[Any]]  # runs of rows, and an Arrow column for each label
+_CELLS_AT_ONCE = 1 << 16
+_MOST_WORDS = 64
 
 
 class BadRecordError(Exception):
@@ -21,46 +41,213 @@ class BadRecordError(Exception):
         self.line, self.cause = line, cause
 
 
-def record_end(data: bytes) -> int:
-    """Where the last whole record ends. A line break inside quotes ends none."""
-    end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
-    if b'"' in data:
-        quotes = data.count(b'"', 0, end)
-        while quotes % 2 and end:
-            before = data.rfind(b"\n", 0, end - 1) + 1
-            quotes, end = quotes - data.count(b'"', before, end), before
-    return end
+class Records:
+    """A parser for one layout and one choice of fields. Threads share it; what it learns only saves time."""
 
+    def __init__(
+        self,
+        layout: Layout,
+        codec: str,
+        values: Sequence[int],
+        labels: Sequence[int],
+        watched: Sequence[int],
+        gap_words: Sequence[str],
+    ) -> None:
+        self.layout, self.codec, self.values, self.labels = layout, codec, values, labels
+        self.watched = [index for index in watched if layout.roles[index] in ("text", "counter")]
+        self.names = dict(zip(layout.fields, layout.header.names, strict=True))
+        self.declared, self.words = frozenset(gap_words), frozenset(layout.gap_words)
+        self.passed_over: frozenset[str] = frozenset()
 
-def parse(data: Any, layout: Layout, values: tuple[int, ...], labels: tuple[int, ...]) -> Any:
-    """A pyarrow table of the value columns as float64, then the label columns as text."""
-    names = layout.header.names
-    kinds = {names[index]: pa.float64() for index in values} | {names[index]: pa.string() for index in labels}
-    try:
-        return pyarrow.csv.read_csv(
-            pa.py_buffer(data),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, column_names=names, block_size=max(1 << 20, 64 * layout.line_bytes)
-            ),
-            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=kinds, include_columns=list(kinds), null_values=GAP_WORDS),
-            memory_pool=POOL,
-        )
-    except pa.ArrowInvalid as error:
-        raise _located(bytes(data), layout, values) or BadRecordError(0, str(error)) from None
+    def parse(self, data: Any) -> Parsed:
+        return self.in_bulk(data) or self._one_by_one(bytes(data))
 
+    def in_bulk(self, data: Any) -> Parsed | None:
+        """None unless every line is a plain row."""
+        if (parsed := self._by_arrow(data)) or self.layout.multiline:
+            return parsed
+        asides = re.compile(rb'\n(?:#[ #][^\r\n"%s]*|[ \t]+)(?=[\r\n])' % re.escape(self.layout.separator.encode()))
+        tidied, count = asides.subn(b"\n", b"\n" + data)
+        return self._by_arrow(tidied) if count else None
 
-def _located(data: bytes, layout: Layout, values: tuple[int, ...]) -> BadRecordError | None:
-    names = layout.header.names
-    reader = csv.reader(io.StringIO(data.decode(errors="replace"), newline=""), delimiter=layout.separator)
-    for row in reader:
-        if row and len(row) != len(names):
-            return BadRecordError(reader.line_num, f"it has {len(row)} fields where the table has {len(names)}.")
-        for index in values if row else ():
-            if row[index] not in GAP_WORDS and not is_number(row[index]):
-                return BadRecordError(
-                    reader.line_num,
-                    f"{row[index]!r} in column {names[index]!r} is not a number. "
-                    "Mend the cell, or leave the column out with --exclude.",
+    def _by_arrow(self, data: Any) -> Parsed | None:
+        layout, first = self.layout, self.layout.fields[0]
+        kinds = {index: pa.string() if index in layout.grouped else pa.float64() for index in self.values}
+        kinds |= {index: pa.binary() for index in (*self.labels, *self.watched, first) if index not in kinds}
+        kinds |= {index: pa.null() for index, role in enumerate(layout.roles) if role == "blank"}
+        gaps = [word.encode(self.codec, "replace") for word in {*COMMON_GAPS, *self.words, *self.declared}]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(single_spaced(bytes(data)) if layout.separator == ALIGNED else data),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False,
+                    column_names=list(map(str, range(len(layout.roles)))),
+                    block_size=min(max(1 << 20, 64 * layout.line_bytes), 1 << 30),
+                ),
+                pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(
+                    column_types={str(index): kind for index, kind in kinds.items()},
+                    include_columns=list(map(str, kinds)),
+                    null_values=gaps + [b" " + word for word in gaps],
+                    decimal_point=layout.decimal or ".",
+                ),
+                memory_pool=POOL,
+            )
+            for place, index in enumerate(self.values) if layout.grouped else ():
+                if index in layout.grouped:
+                    numbers = self._numbers(table.column(place).combine_chunks(), index, range(len(table)))
+                    table = table.set_column(place, str(index), pa.array(numbers))
+        except (pa.ArrowInvalid, BadRecordError):
+            return None
+        runs = [to_rows(batch, np.dtype(float)) for batch in table.select(range(len(self.values))).to_batches()]
+        texts = {index: self._decoded(table[str(index)]) for index, kind in kinds.items() if kind == pa.binary()}
+        if self._has_other_lines(runs, texts.get(first)) or any(self.belied(i, texts[i]) for i in self.watched):
+            return None
+        return runs, [texts[index] for index in self.labels]
+
+    def _has_other_lines(self, runs: list[Table], first: Any) -> bool:
+        """Whether lines that parsed as rows may be empty ones, totals or headings."""
+        vacant = np.concatenate([np.zeros(0, bool), *map(_without_values, runs)])
+        if first is None:
+            return bool(vacant.any())
+        import pyarrow.compute as pc
+
+        if vacant.any() and not pc.all(pc.match_substring_regex(first.filter(vacant), r"^\d")).as_py():
+            return True
+        dated = self.layout.roles[self.layout.fields[0]] not in ("text", "code")
+        words = f"(?i)^ *(?:{TOTAL}{f'|{STATISTIC}|#.*|' * dated}) *$"
+        repeated = bool(self.layout.names) and pc.any(pc.equal(first, self.layout.names[self.layout.fields[0]])).as_py()
+        return bool(repeated or (self.layout.totals and pc.any(pc.match_substring_regex(first, words)).as_py()))
+
+    def _decoded(self, column: Any) -> Any:
+        import pyarrow.compute as pc
+
+        if self.codec == "utf_8" or pc.all(pc.string_is_ascii(_as_text(column))).as_py():
+            try:
+                return pc.utf8_trim(column.cast(pa.string()), " \t\0")
+            except pa.ArrowInvalid:
+                pass
+        coded = column.combine_chunks().dictionary_encode()
+        texts = [cell.decode(self.codec, "replace").strip(" \t\0") for cell in coded.dictionary.to_pylist()]
+        return pa.chunked_array([pa.array(texts, pa.string()).take(coded.indices)])
+
+    def belied(self, index: int, cells: Any) -> str | None:
+        """A cell that shows a label to be a measurement after all."""
+        import pyarrow.compute as pc
+
+        counter = self.layout.roles[index] == "counter"
+        pattern = r"^-?\d*[.,](?:\d?[1-9]|\d{3,}[1-9])0*$" if counter else f"^(?:{ANY_NUMBER.pattern})$"
+        found = cells.filter(pc.match_substring_regex(cells, pattern))
+        return str(found[0].as_py()) if len(found) else None
+
+    def _one_by_one(self, data: bytes) -> Parsed:
+        runs: list[Table] = []
+        labels: list[list[Any]] = [[] for _ in self.labels]
+        rows = self.rows(data.decode(self.codec, "replace"))
+        while batch := list(islice(rows, max(_CELLS_AT_ONCE // len(self.layout.roles), 16))):
+            lines, cells = zip(*batch, strict=True)
+            columns = [pa.array(column, pa.string()) for column in zip(*cells, strict=True)]
+            for index in self.watched:
+                if cell := self.belied(index, columns[index]):
+                    raise BadRecordError(
+                        lines[columns[index].to_pylist().index(cell)],
+                        f"column {self.names[index]!r} was taken for a label ({self.layout.roles[index]}), but holds "
+                        f"{cell}. Name the columns to fit with --columns, or keep this one a label with --exclude.",
+                    )
+            runs.append(np.column_stack([self._numbers(columns[index], index, lines) for index in self.values]))
+            for parts, index in zip(labels, self.labels, strict=True):
+                parts.append(columns[index])
+        return runs, [pa.chunked_array(parts, pa.string()) for parts in labels]
+
+    def rows(self, text: str) -> Iterator[tuple[int, list[str]]]:
+        """The observations, each with its line and a cell for every field."""
+        layout, width = self.layout, len(self.layout.roles)
+        needed = layout.fields[-1] + 1
+        blanks = [index for index, role in enumerate(layout.roles) if role == "blank"]
+        for before, row in split(io.StringIO(text, newline=""), layout.separator):
+            if not any(row) or self._is_aside(row, needed):
+                continue
+            if len(row) < needed or any(row[width:]):
+                raise BadRecordError(
+                    before + 1,
+                    f"it has {len(row)} fields where the table has {needed}. "
+                    "Mend the line; or, if inspect shows a wrong layout, pass --separator, --skip or --header.",
                 )
-    return None
+            row = (row + [""] * (width - len(row)))[:width]
+            if stray := next((row[index] for index in blanks if row[index]), None):
+                cause = f"{stray!r} is in a column that has no name and was empty until here. Name it in the header."
+                raise BadRecordError(before + 1, cause)
+            yield before + 1, row
+
+    def _is_aside(self, row: list[str], width: int) -> bool:
+        """Whether a line is a comment, a heading, a footnote or a total."""
+        layout, start = self.layout, next(filter(None, row))
+        if start[0].isdigit() and not layout.numeric_header and len(row) >= width:
+            return False
+        kind, textual = kind_of(start), layout.roles[layout.fields[0]] in ("text", "code")
+        in_shape = len(row) >= width and not any(row[len(layout.roles) :])
+        if digest_of(row) in layout.headings and kind is not Kind.GAP:
+            return True
+        if start.startswith("#") and kind is not Kind.GAP and not (textual and in_shape and any(row[1:])):
+            return True
+        if kind not in (Kind.WORD, Kind.OTHER) or start[0].isdigit():
+            return not in_shape and not re.search(r"\w", "".join(row))
+        if in_shape:
+            prose = width > 1 and not textual and sum(map(bool, row)) == 1 and start not in self.words
+        else:
+            prose = sum(kind_of(cell) is Kind.NUMBER for cell in row) <= (len(row) - 1) // 3 * (not textual)
+        if aside := prose or (layout.totals and is_total(row, layout.roles)):
+            self.passed_over = frozenset(sorted({*self.passed_over, start[:30]})[:_MOST_WORDS])
+        return aside
+
+    def _numbers(self, cells: Any, index: int, lines: Sequence[int]) -> Vector:
+        numbers, others = plain_numbers(cells, self.layout.decimal)
+        known: dict[str, float] = {}
+        for place, cell in zip(others.tolist(), cells.take(others).to_pylist(), strict=True):
+            if cell not in known:
+                known[cell] = self._value(cell.strip(), index, lines[place])
+            numbers[place] = known[cell]
+        return numbers
+
+    def _value(self, cell: str, index: int, line: int) -> float:
+        layout = self.layout
+        if not cell or cell in self.declared:
+            return np.nan
+        if (number := number_in(cell, layout.decimal)) is not None:
+            return number
+        kind = kind_of(cell)
+        if not layout.decimal and "." in cell and (number := number_in(cell, ".")) is not None:
+            return number
+        where = f"{cell[:60]!r} in column {self.names[index]!r}"
+        if kind is Kind.NUMBER:
+            cause = f"{where} has another decimal mark than the first rows. Pass --decimal comma, or --decimal point."
+        elif kind is Kind.WORD and len(cell) > 1 and cell in layout.names:
+            cause = f"{where} starts another header. Put each table in a file of its own."
+        elif kind in (Kind.WORD, Kind.GAP):
+            if len(self.words) < _MOST_WORDS and is_gap_word(cell, layout.names):
+                self.words |= {cell}
+            return np.nan
+        else:
+            cause = (
+                f"{where} is not a number. Mend the cell, make it a gap with --na-values, "
+                "or leave the column out with --exclude."
+            )
+        raise BadRecordError(line, cause)
+
+    @property
+    def remarks(self) -> Iterator[str]:
+        if words := sorted(word for word in self.words if word not in COMMON_GAPS and word.lower() != "nan"):
+            yield f"these words in columns of numbers are gaps: {listed(words)}."
+        if self.passed_over:
+            yield f"left out, as totals or notes, the lines that start with {listed(sorted(self.passed_over))}."
+
+
+def _without_values(rows: Table) -> Any:
+    vacant = np.isnan(rows[:, 0])
+    vacant[vacant] = np.isnan(rows[vacant]).all(axis=1)
+    return vacant
+
+
+def _as_text(column: Any) -> Any:
+    """Bytes as text, unchecked."""
+    return pa.chunked_array([chunk.view(pa.string()) for chunk in column.chunks], pa.string())

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -13,36 +15,106 @@ import pyarrow as pa
 from streampca.blocks import Block, Table, regrouped
 from streampca.errors import ConflictError, InputError
 from streampca.settings import Reading
-from streampca.sources.arrow import to_rows
-from streampca.sources.base import Digest, Piece, Sizes, Source
-from streampca.sources.text.feeds import FileFeed, PipeFeed
-from streampca.sources.text.layout import infer
-from streampca.sources.text.records import BadRecordError, parse, record_end
+from streampca.sources.base import Digest, Piece, Sizes, Source, naming
+from streampca.sources.codes import Codes
+from streampca.sources.columns import Columns, matching
+from streampca.sources.text.feeds import HEAD, Feed, recoded
+from streampca.sources.text.layout import SAMPLE_LINES, Layout, infer
+from streampca.sources.text.records import BadRecordError, Records
+from streampca.sources.text.splitting import LONGEST_LINE, line_count, record_end
 
-LONGEST_LINE = 32 << 20
-_HEAD = 1 << 17
 _LEAST_PIECE = 1 << 12
+_PROBES = 8
+_SAMPLE_VALUES = 1 << 14
 
 
 class TextSource(Source):
     least_spare = 8 << 20
     reading_cost = 5000
+    parser = Records
 
-    def __init__(self, feed: FileFeed | PipeFeed, name: str, reading: Reading) -> None:
-        self.name, self._feed = name, feed
-        self.rereadable = isinstance(feed, FileFeed)
-        size = _HEAD
-        head, whole = feed.head(size)
-        while not whole and head.count(b"\n") + head.count(b"\r") < 40 and len(head) == size < LONGEST_LINE:
-            size *= 4
-            head, whole = feed.head(size)
-        self.layout = infer(head, whole)
-        self.header = self.layout.header
-        if isinstance(feed, FileFeed):
+    def __init__(self, feed: Feed, name: str, reading: Reading) -> None:
+        self.name, self.rereadable = name, feed.file is not None
+        if feed.file is not None:
             feed.file.describe(self)
-            if whole or feed.seekable:
-                self.rows = -((self.layout.data_start - (len(head) if whole else self.size)) // self.layout.line_bytes)
-        self._remarks: list[str] = []
+        self.size = feed.size
+        self._feed, encoding, self.codec = recoded(feed, reading.encoding)
+        lines, length = self._first_lines()
+        self.layout = self.infer(lines, self._probes(lines), encoding, reading)
+        # A slow feed may not be past its titles yet.
+        while not self.rereadable and length is None and sum(map(len, lines)) == self.layout.data_start < HEAD // 2:
+            lines, length = self._first_lines()
+            self.layout = self.infer(lines, [], encoding, reading)
+        self.header = self.layout.header
+        if self.rereadable and (length is not None or self._feed.seekable):
+            self.rows = -((self.layout.data_start - (length or self.size)) // self.layout.line_bytes)
+            if length is not None and not self._feed.head(length)[0][self.layout.data_start :].strip():
+                self.rows = 0
+        self._sample = b"" if self.rereadable else b"".join(lines)
+        self._guessed_header = self.layout.numeric_header and reading.header is None
+        self._cut_short: str | None = None
+
+    def infer(self, lines: Sequence[bytes], probes: Sequence[bytes], encoding: str, reading: Reading) -> Layout:
+        return infer(lines, probes, encoding, self.codec, reading)
+
+    def record_end(self, data: bytes) -> int:
+        return record_end(data, self.layout.separator)
+
+    def _first_lines(self) -> tuple[list[bytes], int | None]:
+        """Enough whole lines to judge by, and the length of the text if they reach its end."""
+        size = HEAD
+        head, whole = self._feed.head(size)
+        while not whole and len(head) == size < LONGEST_LINE and line_count(head) < (100 if size < 1 << 20 else 8):
+            size *= 4
+            head, whole = self._feed.head(size)
+        lines = head.splitlines(keepends=True)
+        if lines and not head.endswith((b"\n", b"\r")) and (not whole or len(lines) > 2):
+            lines.pop()
+        if not lines:
+            raise InputError(f"its first line is longer than {LONGEST_LINE >> 20} MB." if head else "it is empty.")
+        return lines, len(head) if whole else None
+
+    def _probes(self, lines: Sequence[bytes]) -> list[bytes]:
+        """A few lines from places all through the rest of the file."""
+        seen, length = sum(map(len, lines[:SAMPLE_LINES])), min(8 * max(map(len, lines[-3:])), 1 << 18)
+        if not self._feed.seekable or self.size - seen < length:
+            return []
+        places = np.linspace(seen, self.size - length, _PROBES).astype(int).tolist()
+        return [line for place in places for line in self._bytes(place, length).splitlines()[1:-1]]
+
+    @property
+    def stored_layout(self) -> dict[str, Any]:
+        return asdict(self.layout)
+
+    def adopt(self, layout: dict[str, Any]) -> None:
+        fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in layout.items()}
+        if (stored := Layout(**fields)) != self.layout:
+            self.layout, self.header = stored, stored.header
+            self.bind(self.reading, self._columns, labelled=self.labelled)
+
+    def bind(self, reading: Reading, columns: Columns, *, labelled: bool = False) -> None:
+        if self.rows == 0:  # a header alone says nothing of roles, so it takes the model's
+            labels = frozenset(i for i, name in enumerate(self.header.names) if name not in columns.names)
+            self.header = replace(self.header, labels=labels) if columns.named else self.header
+        super().bind(reading, columns, labelled=labelled)
+        self._columns = columns
+        with self.blamed():
+            self._prepare()
+
+    def _prepare(self) -> None:
+        fields, names = self.layout.fields, self.header.names
+        values, labels = self.selection.values, self.selection.labels
+        self._codes = Codes(self.reading.na_values, [names[index] for index in values], names, vigilant=True)
+        settled = labels if self.reading.columns or self.labelled else matching(self.header, self.reading.exclude)
+        chosen = (values, labels if self.labelled else (), sorted(set(labels) - set(settled)))
+        taken, carried, watched = ([fields[index] for index in part] for part in chosen)
+        self._records = self.parser(self.layout, self.codec, taken, carried, watched, self._codes.words)
+        start = self.layout.data_start
+        size = max(min(_SAMPLE_VALUES // len(names), SAMPLE_LINES), 4) * self.layout.line_bytes
+        sample = (self._sample or self._feed.head(start + size)[0])[start : start + size]
+        with suppress(BadRecordError):  # it is reported, with its line, when its piece is read
+            runs = self._records.parse(sample[: self.record_end(sample)])[0]
+            self._codes.sample = self._codes.masked(np.concatenate([self._codes.sample, *runs]))
 
     @property
     def row_cost(self) -> int:
@@ -51,7 +123,11 @@ class TextSource(Source):
 
     @property
     def remarks(self) -> list[str]:
-        return self._remarks
+        remarks = [f"{self.name}: {remark}" for remark in self._records.remarks]
+        if self._guessed_header:
+            line = self.layout.skip + 1
+            remarks.append(f"{self.name}: the numbers on line {line} name the columns. If they are data: --header 0.")
+        return remarks + ([self._cut_short] if self._cut_short else [])
 
     def label_type(self, index: int) -> Any:
         return pa.string()
@@ -60,26 +136,26 @@ class TextSource(Source):
         start = max(start, self.layout.data_start)
         size = self._piece_size(sizes)
         # A pipe cannot be read again to find the line of an error, so its lines are counted as they pass.
-        lines = None if self.rereadable else self._feed.head(start)[0].count(b"\n")
+        lines = None if self.rereadable else line_count(self._feed.head(start)[0])
         held = b""
         if self.rereadable and start > self.layout.data_start:
             self._check_boundary(start)
         with self.blamed(), self._feed.reader(start) as (read, done):
             while (more := read(size if stop is None else min(size, stop - start - len(held)))) is not None:
                 held += more
-                end = record_end(held)
+                end = self.record_end(held)
                 if end:
                     data = memoryview(held)[:end]
                     yield Piece(start, start + end, done(), partial(self._read, data, start, lines, sizes))
-                    lines = None if lines is None else lines + held.count(b"\n", 0, end)
+                    lines = None if lines is None else lines + line_count(held[:end])
                     start, held = start + end, held[end:]
                 elif len(held) > LONGEST_LINE:
                     cause = f"a record is longer than {LONGEST_LINE >> 20} MB, or a quote is never closed."
                     raise self._error(BadRecordError(1, cause), start, lines)
                 else:
                     yield None
-        if held and not (self._feed.seekable and stop is None):
-            if held.count(b'"') % 2 and b"\n" in held:
+        if held.strip(b"\0") and not (self._feed.seekable and stop is None):
+            if b"\n" in held:
                 cause = "a quote is never closed, or a quoted line break met the end of a worker's share."
                 raise self._error(BadRecordError(1, cause), start, lines)
             read_rest = partial(self._read, memoryview(held), start, lines, sizes)
@@ -102,17 +178,21 @@ class TextSource(Source):
     def tail(self, cursor: int) -> Piece | None:
         start = max(cursor, self.layout.data_start)
         rest = self._bytes(start, self.size - start) if self._feed.seekable and start < self.size else b""
-        if not rest.strip():
+        if not rest.strip(b" \t\r\n\0"):
             return None
         if len(rest.splitlines()) > 1:
             raise self._error(BadRecordError(1, "a quote is never closed."), start, None)
         data = memoryview(rest)
         try:
-            list(self._blocks(data, Sizes(1)))
+            if rest.endswith(b"\0"):
+                raise BadRecordError(1, "zeros follow it.")
+            with naming(self.name):
+                if not list(self._blocks(data, Sizes(1))):
+                    return None
         except BadRecordError as error:
-            self._remarks = [
+            self._cut_short = (
                 f"{self.name} ends in a line that is truncated or still being written, which is left out: {error.cause}"
-            ]
+            )
             return None
         return Piece(start, self.size, 1, partial(self._read, data, start, None, Sizes(1)))
 
@@ -126,7 +206,8 @@ class TextSource(Source):
     def opening(self, count: int, sizes: Sizes) -> Table:
         tables = [super().opening(count, sizes)]
         for piece in filter(None, self.pieces(0, Sizes(2 * count))) if self.rereadable else ():
-            tables += [block.values for block in piece.read(None)]
+            with self.blamed():
+                tables += [block.values for block in piece.read(None)]
             if sum(map(len, tables)) >= count:
                 break
         return np.concatenate(tables)[:count]
@@ -165,19 +246,18 @@ class TextSource(Source):
             raise self._error(error, start, lines) from None
 
     def _blocks(self, data: memoryview, sizes: Sizes) -> Iterator[Block]:
-        values, labels = self.selection.values, self.selection.labels if self.labelled else ()
-        table = parse(data, self.layout, values, labels)
-        texts = table.select(range(len(values), table.num_columns)) if labels else None
-        batches = table.select(range(len(values))).to_batches()
+        runs, labels = self._records.parse(data)
+        texts = pa.table(labels, [self.header.names[index] for index in self.selection.labels]) if labels else None
         position = 0
-        for rows in regrouped((to_rows(batch, self.dtype) for batch in batches), sizes.block_rows):
-            yield Block(rows, None if texts is None else texts[position : position + len(rows)])
+        for rows in regrouped(runs, sizes.block_rows):
+            yield Block(self._codes.cleared(rows), None if texts is None else texts[position : position + len(rows)])
             position += len(rows)
 
     def _error(self, error: BadRecordError, start: int, lines: int | None) -> InputError:
         if lines is None:
-            lines = 0
+            lines, split_ending = 0, False
             with self._feed.reader(0) as (read, _):
                 while start and (data := read(min(start, 1 << 22))):
-                    start, lines = start - len(data), lines + data.count(b"\n")
+                    start, lines = start - len(data), lines + line_count(data) - (split_ending and data[:1] == b"\n")
+                    split_ending = data.endswith(b"\r")
         return InputError(f"{self.name}, line {lines + error.line}: {error.cause}")

@@ -1,0 +1,95 @@
+"""Numbers that mean a gap: those that the owner has named, and those that look as if they should be."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+
+from streampca.blocks import Table, Vector, is_sparse
+from streampca.errors import InputError, listed
+
+_NINES = [float("9" * digits + end) for digits in range(2, 11) for end in ("", ".9", ".99", ".999", ".9999")]
+_LIMITS = [6999, 7999, 8888, 32767, 65535, 2147483647, 1e20, 1e30, 1e35, 1e36, 1e37, 9.9e37, 9.96921e36, 1e38]
+_CODES = np.array([*_NINES, *_LIMITS, *np.negative(_NINES + _LIMITS), -200, -777, -888, -32768, -2147483648])
+_FAR = 1.5  # times the range of the other values
+_ORDINARY = 1000  # a positive code below this is a real reading in many a column
+
+
+class Codes:
+    """Turns declared codes into gaps, and refuses undeclared ones where `vigilant`."""
+
+    def __init__(self, na_values: Sequence[str], names: Sequence[str], every: Sequence[str], *, vigilant: bool) -> None:
+        self.names, self.given = names, na_values
+        self.vigilant = vigilant and "none" not in na_values
+        self.words: list[str] = []
+        self.declared: list[tuple[float, list[int] | None]] = []
+        self.sample: Table = np.empty((0, len(names)))  # the first rows, to compare later ones with
+        for entry in na_values:
+            pattern, _, code = (part.strip() for part in entry.rpartition("="))
+            matched = {pattern} & set(every) or {name for name in every if pattern and fnmatchcase(name, pattern)}
+            if pattern and not matched:
+                raise InputError(f"--na-values {entry!r} matches no column among {listed(every)}.")
+            try:
+                places = [place for place, name in enumerate(names) if name in matched] if pattern else None
+                self.declared.append((float(code), places))
+            except ValueError:
+                self.words += [code] if entry != "none" else []
+
+    def cleared(self, values: Any) -> Any:
+        values = self.masked(values)
+        if self.vigilant and not is_sparse(values) and len(values):
+            self._check(values)
+        return values
+
+    def masked(self, values: Any) -> Any:
+        if not self.declared:
+            return values
+        values = values.astype(values.dtype if values.dtype.kind == "f" else np.float64)
+        cells = values.data if is_sparse(values) else values
+        for code, places in self.declared:
+            with np.errstate(over="ignore"):
+                found = cells == code
+            if places is not None:
+                found &= np.isin(values.indices if is_sparse(values) else np.arange(values.shape[1]), places)
+            cells[found] = np.nan
+        return values
+
+    def _check(self, values: Table) -> None:
+        ends = [end.reduce(part) for part in (values, self.sample) if len(part) for end in (np.fmin, np.fmax)]
+        suspects = np.flatnonzero(np.isin(ends, _CODES).any(axis=0)).tolist()
+        standing = {
+            (code, place): far
+            for place in suspects
+            for code, far in _outlying(np.concatenate([self.sample[:, place], values[:, place]], dtype=float))
+        }
+        if not (proven := {code for (code, _), far in standing.items() if far}):
+            return
+        found = [(f"{code:.12g}", code, self.names[place]) for code, place in standing if code in proven]
+        entries = (f"{name}={text}" if 0 < code < _ORDINARY else text for text, code, name in found)
+        raise InputError(
+            f"{' and '.join(dict.fromkeys(text for text, _, _ in found))} in "
+            f"{listed(dict.fromkeys(name for _, _, name in found))} is far from the other values, like a logger's code "
+            f"for a gap. If it is one, pass --na-values {shlex.quote(','.join([*self.given, *dict.fromkeys(entries)]))}"
+            f" ; if it is a reading, pass --na-values {shlex.quote(','.join([*self.given, 'none']))}"
+        )
+
+
+def _outlying(column: Vector) -> list[tuple[float, bool]]:
+    """The codes that lie beyond a column's other values, and whether each is too far to be one of them."""
+    coded = np.isin(column, _CODES)
+    rest, codes = column[~coded & (np.abs(column) < 1e300)], np.unique(column[coded]).tolist()
+    if not len(rest):
+        return [(code, code <= -999 or code >= 9999) for code in codes]
+    low, high = rest.min(), rest.max()
+    reach = _FAR * max(high - low, abs(low) / 10, abs(high) / 10)
+    # Counts and pixels are mostly zero, and then 99 is as likely as any other value; so it is in a handful of rows.
+    weak = len(rest) < 8 or np.median(rest) == 0
+    return [
+        (code, max(low - code, code - high) > reach and not (weak and 0 < code < 100))
+        for code in codes
+        if not low <= code <= high
+    ]

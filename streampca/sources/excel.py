@@ -1,0 +1,51 @@
+"""One sheet of a workbook, read by the rules for text."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from streampca.errors import InputError, listed, missing_extra
+from streampca.settings import Reading
+from streampca.sources.base import Source
+from streampca.sources.files import File
+from streampca.sources.text.cells import Kind, kind_of
+from streampca.sources.text.loaded import from_rows
+
+
+def open_workbook(file: File, reading: Reading) -> Source:
+    try:
+        from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+    except ImportError:
+        raise missing_extra(f"Reading {file.name}", "excel") from None
+
+    with file.open() as handle, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        book = CalamineWorkbook.from_filelike(handle)
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if reading.variable is None:
+        names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    elif reading.variable in book.sheet_names:
+        names = [reading.variable]
+    else:
+        raise InputError(f"it has no sheet {reading.variable!r} (--variable), only {listed(book.sheet_names)}.")
+    decimal = reading.decimal or "."
+    tables: dict[str, list[list[str]]] = {}
+    for name in names:
+        cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        rows = [[_text(cell, decimal) for cell in row] for row in cells]
+        numeric = (row for row in rows if any(kind_of(cell) is Kind.NUMBER for cell in row))
+        if len(names) == 1 or (next(numeric, None) and next(numeric, None)):
+            tables[name] = rows
+        if len(tables) > 1:
+            raise InputError(f"it has several sheets with numbers. Choose among {listed(names)} with --variable.")
+    if not tables:
+        raise InputError(f"none of its sheets holds a table of numbers: {listed(names)}.")
+    (rows,) = tables.values()
+    return from_rows(rows, file.name, file, reading.model_copy(update={"decimal": decimal}))
+
+
+def _text(cell: Any, decimal: str) -> str:
+    """A cell on one line, so that a message's line is the sheet's row."""
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", decimal)
+    return " ".join(str(cell).split())

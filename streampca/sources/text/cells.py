@@ -1,0 +1,103 @@
+"""What one cell of a table says: a number, a time, a word or nothing."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streampca.blocks import Vector
+
+
+def _number(decimal: str, groups: str) -> str:
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:(?:[{groups}][0-9]{{3}})+|(?:[{groups}][0-9]{{2}})+[{groups}][0-9]{{3}}))"
+    return rf"[-+−]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eEdD][-+]?[0-9]+)?"
+
+
+_SPACERS = " '’\u00a0\u202f\u2009"
+GROUP_MARKS = {".": "," + _SPACERS, ",": "." + _SPACERS, "": _SPACERS}
+# By decimal mark. Until a mark has been seen, 1,234 could be either of two numbers.
+NUMBER = {mark: re.compile(_number(mark or ".", groups)) for mark, groups in GROUP_MARKS.items()}
+ANY_NUMBER = re.compile(rf"[-+]?[0-9]+(?:\.[0-9]*)?|{NUMBER['.'].pattern}|{NUMBER[','].pattern}")
+_PLAIN = {mark: str.maketrans(",−dD", ".-ee", groups) for mark, groups in GROUP_MARKS.items()}
+
+_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
+_DATE = (
+    r"(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d{4}|\d\d)|\d{4}-[01]\d|\d{8}(?=[T ]\d)"
+    rf"|\d\d?[-/. ]*{_MONTH}[-/, ]*\d{{2,4}}|{_MONTH}[- ]+(?:\d\d?,? +)?\d{{2,4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?)"
+)
+_CLOCK = r"(?:\d+:\d\d(?::\d\d)?|\d\d?\.\d\d\.\d\d)(?:[.,]\d+)?(?: ?[ap]m)?"
+_TIME = re.compile(
+    rf"(?:[a-z]{{3,9}},? )?{_DATE}(?:[T_, ]+(?:{_CLOCK}|\d{{2,6}}))?(?: ?[a-z]{{1,4}})?(?: ?[-+]\d\d:?\d*)?|{_CLOCK}",
+    re.IGNORECASE,
+)
+CLOCK = re.compile(_CLOCK, re.IGNORECASE)
+
+# Any word in a column of numbers is a gap. These are gaps even where no number stands near them.
+_GAP = re.compile(
+    r"[-?*./_–—]+|#(?:-\d|div/0!|n/[a-z]|nv|[a-z]+[!?])|[-+]?1\.#[a-z]+\d*|[-+]?(?:nan|inf|infinity)|n[./]?[ad]\.?|<na>"
+    r"|\\n|mm|null|none|nil|missing|bad(?: \w+)?|err(?:or)?|invalid|no ?(?:data|value)|offline|(?:i/o )?timeout",
+    re.IGNORECASE,
+)
+COMMON_GAPS = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None")
+_DIGIT = re.compile(r"\d")
+_TRUTHS = {"true": 1.0, "false": 0.0}
+
+TOTAL = (
+    r"(?:(?:grand |sub-?)?totals?|totale|totaal|sum|summe|somme|gesamt|mean|average|avg|mittelwert)(?: ?\(.*\))? ?[:.]?"
+)
+STATISTIC = r"(?:min|max|minimum|maximum|median|count|std|st\.? ?dev|sd) ?[:.]?|(?:total|sum|mean|average) .*"
+
+
+class Kind(Enum):
+    EMPTY = auto()
+    NUMBER = auto()
+    TIME = auto()
+    GAP = auto()
+    WORD = auto()
+    OTHER = auto()  # digits among other things: a name, or a number with its unit
+
+
+def kind_of(cell: str) -> Kind:
+    """
+    >>> [kind_of(cell).name for cell in ("1.234,5", "31 Aug 2021", "#N/A", "Shut", "12.5 kg")]
+    ['NUMBER', 'TIME', 'GAP', 'WORD', 'OTHER']
+    """
+    if not cell:
+        return Kind.EMPTY
+    if len(cell) < 400:
+        if ANY_NUMBER.fullmatch(cell):
+            return Kind.NUMBER
+        if _GAP.fullmatch(cell):
+            return Kind.GAP
+        if _TIME.fullmatch(cell):
+            return Kind.TIME
+    return Kind.OTHER if _DIGIT.search(cell) else Kind.WORD
+
+
+def number_in(cell: str, decimal: str) -> float | None:
+    """
+    >>> number_in("1.234,5", ","), number_in("1.234,5", ".")
+    (1234.5, None)
+    """
+    if NUMBER[decimal].fullmatch(cell):
+        return float(cell.translate(_PLAIN[decimal]))
+    return _TRUTHS.get(cell.lower())
+
+
+def plain_numbers(cells: Any, decimal: str) -> tuple[Vector, Any]:
+    """The numbers in an Arrow array of text, converted in bulk, and the places of the cells that are left over."""
+    import pyarrow.compute as pc
+
+    fits = pc.match_substring_regex(cells, f"^(?:{NUMBER[decimal].pattern})$")
+    fits = pc.and_(fits, pc.invert(pc.match_substring_regex(cells, "[^-+0-9.,eE]")))
+    text = pc.if_else(fits, cells, pa.scalar(None, pa.string()))
+    if decimal:
+        text = pc.replace_substring(text, GROUP_MARKS[decimal][0], "")
+    if decimal == ",":
+        text = pc.replace_substring(text, ",", ".")
+    numbers = np.array(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    return numbers, np.flatnonzero(np.isnan(numbers))

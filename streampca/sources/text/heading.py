@@ -1,0 +1,133 @@
+"""Where a table's rows begin, and what the lines above them call its columns."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from streampca.sources.text.cells import Kind, kind_of, number_in
+from streampca.sources.text.splitting import ALIGNED, is_reading
+
+Rows = Sequence[list[str]]
+_PROFILED_ROWS = 40
+
+
+def has_width(row: list[str], width: int) -> bool:
+    return len(row) >= width and not any(row[width:])
+
+
+def first_data_row(rows: Rows, width: int) -> int:
+    """The first row that is like those further down, or one before it that has more gaps."""
+    full = [row for row in rows if has_width(row, width) and any(map(is_reading, row))]
+    later = full[len(full) // 3 :]
+    later = later[:: max(len(later) // _PROFILED_ROWS, 1)]
+    expected: dict[int, Kind] = {}
+    for index in range(width):
+        kinds = Counter(kind_of(row[index]) for row in later)
+        kind = max(Kind.NUMBER, Kind.TIME, key=kinds.__getitem__)
+        if kinds[kind] and kinds[kind] >= kinds[Kind.WORD] + kinds[Kind.OTHER]:
+            expected[index] = kind
+
+    def evidence(row: list[str]) -> tuple[int, int]:
+        """How many cells are readings where those belong, and how many different names stand in their places."""
+        if all(re.fullmatch(r"[-=:+ ]{3,}|", cell) for cell in row):  # a rule under the header
+            return 0, 1
+        if not has_width(row, width):
+            readings = sum(map(is_reading, row))
+            return (1, 0) if readings and 2 * readings > len(row) and is_reading(row[0]) else (0, 1)
+        kinds = {index: kind_of(row[index]) for index in expected}
+        hits = sum(kinds[index] is kind for index, kind in expected.items())
+        names = {row[i] for i, kind in expected.items() if kinds[i] not in (kind, Kind.EMPTY, Kind.GAP)}
+        if times := [kinds[index] for index, kind in expected.items() if kind is Kind.TIME]:
+            if Kind.TIME in times:
+                return hits, 0
+            if Kind.WORD in times or Kind.OTHER in times:
+                return 0, len(names)
+        return (0, len(names)) if row[0].startswith("#") and row[0] in names else (hits, len(names))
+
+    def is_sure(row: list[str]) -> bool:
+        hits, names = evidence(row)
+        return has_width(row, width) and hits > names and 2 * sum(map(bool, row)) > min(len(expected) + 1, width)
+
+    start = next((index for index, row in enumerate(rows) if is_sure(row)), None)
+    if start is None:
+        start = rows.index(full[min(1, len(full) - 1)])
+    sure = start
+    for index in reversed(range(sure)):
+        if any(rows[index]):
+            hits, names = evidence(rows[index])
+            if names > hits or (not hits and index == 0):
+                return start
+            start = index
+    # With no names above it, a row that is part words is itself the header.
+    return start + 1 if start < sure and evidence(rows[start])[1] else start
+
+
+def header_rows(above: Rows, width: int, separator: str) -> list[int]:
+    """Which of the rows above the data name its columns: the last block of lines that span the table."""
+    found: list[int] = []
+    for index in reversed(range(len(above))):
+        row = uncommented(above[index], separator)
+        ruled = not re.search(r"[^-=_+:| ]", "".join(row))
+        remark = not ruled and above[index][0].startswith("#")
+        spans = len(row) >= width - 1 and (has_width(row, width) or len(row) < width)
+        spans = spans and (sum(map(bool, row)) >= min(2, width - 1) or not found)
+        if found and (not any(row) or width == 1 or (remark and not above[found[0]][0].startswith("#"))):
+            break
+        if not ruled and spans and (len(row) > 1 or not (remark or found) or width == 1):
+            found.insert(0, index)
+        elif not ruled and (found or not remark):
+            break
+    return found
+
+
+def uncommented(row: list[str], separator: str) -> list[str]:
+    if not row or not row[0].startswith(("#", "%")) or (len(row[0]) == 1 and separator != ALIGNED):
+        return row
+    first = row[0].lstrip("#").strip() if row[0] != "%" else ""
+    return row[1:] if separator == ALIGNED and not first else [first, *row[1:]]
+
+
+def names_from(lines: Rows, used: Sequence[int]) -> list[str]:
+    """The first line that tells all the used columns apart, or else all the lines joined."""
+    for line in lines:
+        names = {line[index] for index in used}
+        # "Total" beside "Total cells" goes on in the next line.
+        wrapped = line is not lines[-1] and any(name.rpartition(" ")[0] in names for name in names)
+        if "" not in names and len(names) == len(used) and not wrapped:
+            return [" ".join(name.split()) for name in line]
+    return [
+        " ".join("".join(part if part.endswith("-") else part + " " for part in parts).split())
+        for parts in zip(*lines, strict=True)
+    ]
+
+
+def is_numeric_header(rows: Rows, decimal: str) -> bool:
+    """Whether the first row is a scale, such as wavelengths or 0, 1, 2, and unlike the rows below it."""
+    first, below = rows[0], [row for row in rows[1 : _PROFILED_ROWS + 1] if len(row) >= len(rows[0])]
+    places = [index for index, cell in enumerate(first) if kind_of(cell) is Kind.NUMBER]
+    if len(places) < 2 or not below or any(kind_of(cell) is Kind.TIME for cell in first):
+        return False
+    numbers = np.array([[number_in(row[i], decimal) for i in places] for row in (first, *below)], dtype=float)
+    scale, body = numbers[0], np.nan_to_num(numbers[1:], posinf=0, neginf=0).clip(-1e150, 1e150)
+    if not (np.isfinite(scale).all() and _in_order(scale)):
+        return False
+    if places[0] == 1 and all(row[0] for row in below) and (not first[0] or all(is_reading(r[0]) for r in below)):
+        return True  # the corner above an index
+    unordered = sum(map(_in_order, body)) <= len(body) // 2
+    if [first[index] for index in places] == list(map(str, range(len(places)))):
+        whole = [all(row[index].lstrip("-").isdecimal() for row in below) for index in places]
+        return not any(whole) or (len(places) > 2 and len(body) > 3 and unordered)
+    if len(body) < 2 or (len(places) < 3 and places[0] == 0):
+        return False
+    low, high = body.min(axis=0), body.max(axis=0)
+    apart = np.maximum(low - scale, scale - high) > 3 * (high - low)
+    return bool(apart.mean() > 0.8 or (len(places) >= 8 and not any(map(_in_order, body))))
+
+
+def _in_order(numbers: Sequence[float]) -> bool:
+    return all(a < b for a, b in pairwise(numbers)) or all(a > b for a, b in pairwise(numbers))
