@@ -24,8 +24,9 @@ _FORMATS = {
     ".pq": "parquet.ParquetSource",
     ".npz": "npz.open_npz",
     ".zarr": "chunked.open_zarr",
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel.open_workbook"),
 }
-_TEXT_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".dat")
+_TEXT_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".dat", ".jsonl", ".ndjson")
 
 
 def open_sources(names: Sequence[str], reading: Reading, say: Callable[[str], None]) -> list[Source]:
@@ -44,20 +45,20 @@ def open_source(path: str, reading: Reading) -> Source:
     with blaming("standard input" if path == "-" else path):
         if path == "-" or (not is_remote(path) and _is_pipe(path)):
             from streampca.sources.text.feeds import PipeFeed
-            from streampca.sources.text.source import TextSource
+            from streampca.sources.text.opening import open_text
 
             if path == "-":
-                return TextSource(PipeFeed(0), "standard input", reading)
-            return TextSource(PipeFeed(os.open(path, os.O_RDONLY)), path, reading)
+                return open_text(PipeFeed(0), "standard input", reading)
+            return open_text(PipeFeed(os.open(path, os.O_RDONLY)), path, reading)
         file = File.at(path)
         if file.size == 0:
             raise InputError("it is empty.")
         opener = _FORMATS.get(".zarr" if _is_zarr(path) else PurePath(path).suffix.lower())
         if opener is None:
             from streampca.sources.text.feeds import FileFeed
-            from streampca.sources.text.source import TextSource
+            from streampca.sources.text.opening import open_text
 
-            return TextSource(FileFeed(file), path, reading)
+            return open_text(FileFeed(file), path, reading)
         module, name = opener.split(".")
         source: Source = getattr(import_module(f"streampca.sources.{module}"), name)(file, reading)
         return source
