@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import json
 import lzma
 import os
 import zipfile
@@ -22,6 +23,7 @@ from tests.helpers import assert_model_of, contents, frame, run, table
 
 DATA = frame(700, 5)
 TEXT = DATA.to_csv(index=False).encode()
+JSON_LINES = "".join(json.dumps(row) + "\n" for row in DATA.assign(site="a").to_dict("records")).encode()
 
 
 def write_zip(path):
@@ -60,6 +62,12 @@ WRITERS = {
     "x.csv.xz": lambda path: path.write_bytes(lzma.compress(TEXT)),
     "x.csv.zst": lambda path: path.write_bytes(pa.compress(TEXT, "zstd", asbytes=True)),
     "x.zip": write_zip,
+    "untidy.csv": lambda path: path.write_text(f"Test\n\n{DATA.to_csv(sep=';', decimal=',')}Total;1;2;3;4;5\n"),
+    "utf-16.csv": lambda path: path.write_bytes(TEXT.decode().encode("utf-16")),
+    "aligned.dat": lambda path: np.savetxt(path, DATA, "%26.17e"),
+    "x.jsonl": lambda path: path.write_bytes(JSON_LINES),
+    "x.ndjson.gz": lambda path: path.write_bytes(gzip.compress(JSON_LINES)),
+    "x.xlsx": lambda path: DATA.map(repr).to_excel(path),  # as text, since openpyxl rounds numbers
 }
 
 

@@ -27,7 +27,7 @@ class Codes:
         self.vigilant = vigilant and "none" not in na_values
         self.words: list[str] = []
         self.declared: list[tuple[float, list[int] | None]] = []
-        self.sample: Table = np.empty((0, len(names)))  # the first rows, to compare later ones with
+        self.sample: Table = np.empty((0, len(names)))
         for entry in na_values:
             pattern, _, code = (part.strip() for part in entry.rpartition("="))
             matched = {pattern} & set(every) or {name for name in every if pattern and fnmatchcase(name, pattern)}
@@ -38,6 +38,17 @@ class Codes:
                 self.declared.append((float(code), places))
             except ValueError:
                 self.words += [code] if entry != "none" else []
+
+    def remember(self, rows: Table) -> None:
+        """Keep the gist of the first rows, to compare later ones with: each column's ends, and its other values' deciles."""
+        rows = self.masked(rows)
+        if len(rows) > 11:
+            rest = np.sort(np.where(np.isin(rows, _CODES), np.nan, rows), axis=0)
+            ranks = np.linspace(0, 1, 11)[:, None] * np.maximum((~np.isnan(rest)).sum(axis=0) - 1, 0)
+            rows = np.vstack(
+                [np.fmin.reduce(rows), np.fmax.reduce(rows), np.take_along_axis(rest, ranks.astype(int), 0)]
+            )
+        self.sample = rows
 
     def cleared(self, values: Any) -> Any:
         values = self.masked(values)

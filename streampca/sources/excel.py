@@ -19,7 +19,7 @@ def open_workbook(file: File, reading: Reading) -> Source:
     except ImportError:
         raise missing_extra(f"Reading {file.name}", "excel") from None
 
-    with file.open() as handle, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with file.open() as handle:
         book = CalamineWorkbook.from_filelike(handle)
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if reading.variable is None:
@@ -31,7 +31,8 @@ def open_workbook(file: File, reading: Reading) -> Source:
     decimal = reading.decimal or "."
     tables: dict[str, list[list[str]]] = {}
     for name in names:
-        cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of merged cells, not used here
+            cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
         rows = [[_text(cell, decimal) for cell in row] for row in cells]
         numeric = (row for row in rows if any(kind_of(cell) is Kind.NUMBER for cell in row))
         if len(names) == 1 or (next(numeric, None) and next(numeric, None)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
@@ -22,6 +23,7 @@ GROUP_MARKS = {".": "," + _SPACERS, ",": "." + _SPACERS, "": _SPACERS}
 # By decimal mark. Until a mark has been seen, 1,234 could be either of two numbers.
 NUMBER = {mark: re.compile(_number(mark or ".", groups)) for mark, groups in GROUP_MARKS.items()}
 ANY_NUMBER = re.compile(rf"[-+]?[0-9]+(?:\.[0-9]*)?|{NUMBER['.'].pattern}|{NUMBER[','].pattern}")
+_PLAIN_COLUMN = re.compile(r"(?:-?[0-9]++(?:\.[0-9]++)?+(?:[eE][-+]?[0-9]++)?+\0)++")
 _PLAIN = {mark: str.maketrans(",−dD", ".-ee", groups) for mark, groups in GROUP_MARKS.items()}
 
 _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
@@ -76,6 +78,11 @@ def kind_of(cell: str) -> Kind:
         if _TIME.fullmatch(cell):
             return Kind.TIME
     return Kind.OTHER if _DIGIT.search(cell) else Kind.WORD
+
+
+def are_plain(cells: Sequence[str]) -> bool:
+    """Whether all are numbers as Python writes them, which is quicker to tell than the kind of each."""
+    return bool(_PLAIN_COLUMN.fullmatch("\0".join(cells) + "\0"))
 
 
 def number_in(cell: str, decimal: str) -> float | None:

@@ -9,11 +9,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from streampca.blocks import Vector
 from streampca.sources.text.cells import Kind, kind_of, number_in
 from streampca.sources.text.splitting import ALIGNED, is_reading
 
 Rows = Sequence[list[str]]
-_PROFILED_ROWS = 40
+_PROFILED_ROWS = 20
 
 
 def has_width(row: list[str], width: int) -> bool:
@@ -22,7 +23,7 @@ def has_width(row: list[str], width: int) -> bool:
 
 def first_data_row(rows: Rows, width: int) -> int:
     """The first row that is like those further down, or one before it that has more gaps."""
-    full = [row for row in rows if has_width(row, width) and any(map(is_reading, row))]
+    full = [row for row in rows if has_width(row, width) and any(map(is_reading, reversed(row)))]
     later = full[len(full) // 3 :]
     later = later[:: max(len(later) // _PROFILED_ROWS, 1)]
     expected: dict[int, Kind] = {}
@@ -34,11 +35,11 @@ def first_data_row(rows: Rows, width: int) -> int:
 
     def evidence(row: list[str]) -> tuple[int, int]:
         """How many cells are readings where those belong, and how many different names stand in their places."""
-        if all(re.fullmatch(r"[-=:+ ]{3,}|", cell) for cell in row):  # a rule under the header
+        if all(re.fullmatch(r"[-=:+ ]*", cell) for cell in row):  # a rule, or units of none
             return 0, 1
         if not has_width(row, width):
             readings = sum(map(is_reading, row))
-            return (1, 0) if readings and 2 * readings > len(row) and is_reading(row[0]) else (0, 1)
+            return (1, 0) if 2 * readings > len(row) and not row[0].startswith(("#", "%")) else (0, 1)
         kinds = {index: kind_of(row[index]) for index in expected}
         hits = sum(kinds[index] is kind for index, kind in expected.items())
         names = {row[i] for i, kind in expected.items() if kinds[i] not in (kind, Kind.EMPTY, Kind.GAP)}
@@ -76,7 +77,8 @@ def header_rows(above: Rows, width: int, separator: str) -> list[int]:
         remark = not ruled and above[index][0].startswith("#")
         spans = len(row) >= width - 1 and (has_width(row, width) or len(row) < width)
         spans = spans and (sum(map(bool, row)) >= min(2, width - 1) or not found)
-        if found and (not any(row) or width == 1 or (remark and not above[found[0]][0].startswith("#"))):
+        detail = sum(map(bool, row)) == 2 and (row[0].endswith((":", "=")) or is_reading(row[1]))  # Rate: 100
+        if found and (not any(row) or width == 1 or detail or (remark and not above[found[0]][0].startswith("#"))):
             break
         if not ruled and spans and (len(row) > 1 or not (remark or found) or width == 1):
             found.insert(0, index)
@@ -122,11 +124,17 @@ def is_numeric_header(rows: Rows, decimal: str) -> bool:
     if [first[index] for index in places] == list(map(str, range(len(places)))):
         whole = [all(row[index].lstrip("-").isdecimal() for row in below) for index in places]
         return not any(whole) or (len(places) > 2 and len(body) > 3 and unordered)
+    if places[0] == 1 and len(places) > 2 and scale[0] >= 100 and _is_even(scale) and not any(map(_is_even, body)):
+        return True  # years, say
     if len(body) < 2 or (len(places) < 3 and places[0] == 0):
         return False
     low, high = body.min(axis=0), body.max(axis=0)
     apart = np.maximum(low - scale, scale - high) > 3 * (high - low)
     return bool(apart.mean() > 0.8 or (len(places) >= 8 and not any(map(_in_order, body))))
+
+
+def _is_even(numbers: Vector) -> bool:
+    return len(set(np.diff(numbers))) == 1
 
 
 def _in_order(numbers: Sequence[float]) -> bool:

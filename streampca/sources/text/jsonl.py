@@ -121,7 +121,7 @@ class JsonLinesSource(TextSource):
                 records.append(cells)
         if not keys:
             raise InputError("it is empty.")
-        if probes or len(lines) > SAMPLE_LINES or not self._feed.seekable:
+        if not self._feed.seekable or sum(map(len, lines[:SAMPLE_LINES])) < self.size:
             keys |= dict.fromkeys(name for name in reading.columns if not set(name) & set("*?["))
         if len(keys) > MOST_COLUMNS or len(keys) * len(records) > 20 * MOST_COLUMNS:
             raise InputError(f"it has {len(keys):,} different keys, which is too many for columns.")

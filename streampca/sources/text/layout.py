@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 from xxhash import xxh3_64_hexdigest
 
@@ -13,7 +15,7 @@ from streampca.errors import InputError
 from streampca.settings import Reading
 from streampca.sources.columns import Header
 from streampca.sources.text import heading
-from streampca.sources.text.cells import NUMBER, STATISTIC, TOTAL, Kind, kind_of
+from streampca.sources.text.cells import GROUP_MARKS, NUMBER, STATISTIC, TOTAL, Kind, kind_of
 from streampca.sources.text.heading import Rows, has_width
 from streampca.sources.text.roles import Role, find_roles
 from streampca.sources.text.splitting import ALIGNED, find_separator, is_reading, split, usual_width
@@ -41,6 +43,7 @@ class Layout:
     grouped: tuple[int, ...] = ()  # fields with marks between their thousands
     headings: tuple[str, ...] = ()  # digests of the lines above the data, which joined files repeat
     totals: bool = True  # a row that starts with a word such as Total is one
+    bare_total: str = ""  # the digest of a last row that has no label, where all others have one
     multiline: bool = False  # some cell has a line break in it
 
     @cached_property
@@ -120,11 +123,12 @@ def infer(lines: Sequence[bytes], probes: Sequence[bytes], encoding: str, codec:
         header_lines=skip + edges[above[-1] + 1] - top if above else 0,
         data_start=sum(map(len, lines[:first])),
         line_bytes=max(sum(map(len, sampled)) // min(len(sampled), len(body) or len(sampled)), 1),
-        names=tuple(names),
+        names=tuple(map(sys.intern, names)),  # thousands of files may share them
         roles=tuple(roles),
         times=times,
         headings=headings,
         totals=totals,
+        bare_total=_bare_total([lines[-1], *probes][-1].decode(codec, "replace"), separator, body, roles),
         multiline=len(records) < len(texts),
     )
     return with_habits(layout, columns, words)
@@ -132,8 +136,10 @@ def infer(lines: Sequence[bytes], probes: Sequence[bytes], encoding: str, codec:
 
 def with_habits(layout: Layout, columns: Sequence[Sequence[str]], words: set[str]) -> Layout:
     """Note what the sample shows of how numbers and gaps are written, so that the parser expects it."""
-    mark = re.compile(rf"\d[^\d{layout.decimal or '.'}eE]\d")
-    grouped = (i for i, role in enumerate(layout.roles) if role == "number" and mark.search("  ".join(columns[i])))
+    marks = GROUP_MARKS[layout.decimal]
+    texts = {index: "".join(columns[index]) for index, role in enumerate(layout.roles) if role == "number"}
+    suspects = (index for index, text in texts.items() if any(mark in text for mark in marks))
+    grouped = (index for index in suspects if re.search(rf"\d[{marks}]\d", "\0".join(columns[index])))
     gaps = (word for word in sorted(words) if is_gap_word(word, layout.names))
     return replace(layout, grouped=tuple(grouped), gap_words=tuple(gaps)[:_MOST_WORDS])
 
@@ -146,7 +152,7 @@ def is_gap_word(word: str, names: Sequence[str]) -> bool:
 
 def _parts(rows: Rows, separator: str, reading: Reading) -> tuple[list[int], int, int]:
     """The rows of the header, the first row of data, and the width."""
-    width = usual_width(rows[:: -max(len(rows) // 100, 1)]) or usual_width(rows)
+    width = usual_width(rows[:: -max(len(rows) // 40, 1)]) or usual_width(rows)
     filled = [index for index, row in enumerate(rows) if any(row)]
     if reading.header is not None and (reading.skip is not None or not reading.header or not width):
         above = filled[: reading.header]
@@ -186,10 +192,19 @@ def _is_footer(row: list[str], first: list[str]) -> bool:
     return is_reading(first[0]) and not is_reading(row[0]) and (not any(row[1:]) or bool(_SUMMARY.fullmatch(row[0])))
 
 
+def _bare_total(line: str, separator: str, body: Rows, roles: Sequence[Role]) -> str:
+    last = next((row for _, row in split([line], separator)), [])
+    labels = [index for index, role in enumerate(roles) if role not in ("number", "blank")]
+    if labels[:1] != [0] or len(last) != len(roles) or not any(last) or any(last[index] for index in labels):
+        return ""
+    return digest_of(last) if len(body) > 2 and all(row[0] or row == last for row in body) else ""
+
+
 def _decimal_mark(body: Rows, separator: str) -> str:
     text = [cell for row in body for cell in row]
     commas = [cell for cell in text if "," in cell and kind_of(cell) is Kind.NUMBER]
-    points = sum("." in cell and bool(NUMBER["."].fullmatch(cell)) and not NUMBER[","].fullmatch(cell) for cell in text)
+    pointed = (cell for cell in text if "." in cell and NUMBER["."].fullmatch(cell) and not NUMBER[","].fullmatch(cell))
+    points = len(list(islice(pointed, len(commas) + 1)))
     if sum(not NUMBER["."].fullmatch(cell) for cell in commas) > points:
         return ","
     if points or not commas:

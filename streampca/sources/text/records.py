@@ -115,7 +115,7 @@ class Records:
         if vacant.any() and not pc.all(pc.match_substring_regex(first.filter(vacant), r"^\d")).as_py():
             return True
         dated = self.layout.roles[self.layout.fields[0]] not in ("text", "code")
-        words = f"(?i)^ *(?:{TOTAL}{f'|{STATISTIC}|#.*|' * dated}) *$"
+        words = f"(?i)^ *(?:{TOTAL}{f'|{STATISTIC}|#.*' * dated}{'|' * bool(self.layout.bare_total)}) *$"
         repeated = bool(self.layout.names) and pc.any(pc.equal(first, self.layout.names[self.layout.fields[0]])).as_py()
         return bool(repeated or (self.layout.totals and pc.any(pc.match_substring_regex(first, words)).as_py()))
 
@@ -182,6 +182,9 @@ class Records:
     def _is_aside(self, row: list[str], width: int) -> bool:
         """Whether a line is a comment, a heading, a footnote or a total."""
         layout, start = self.layout, next(filter(None, row))
+        if layout.bare_total and not row[0] and digest_of(row) == layout.bare_total:
+            self.passed_over |= {layout.separator + start}
+            return True
         if start[0].isdigit() and not layout.numeric_header and len(row) >= width:
             return False
         kind, textual = kind_of(start), layout.roles[layout.fields[0]] in ("text", "code")

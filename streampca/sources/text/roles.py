@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from streampca.blocks import Vector
-from streampca.sources.text.cells import CLOCK, Kind, kind_of, number_in
+from streampca.sources.text.cells import CLOCK, Kind, are_plain, kind_of, number_in
 
 # A "code" is text among which numbers were seen; a "blank" has neither a name nor a value.
 Role = Literal["number", "time", "text", "code", "index", "counter", "blank"]
@@ -42,22 +42,27 @@ def find_roles(
     names: Sequence[str], columns: Sequence[Sequence[str]], decimal: str
 ) -> tuple[list[Role], tuple[int, ...], set[str]]:
     """Each column's role, the columns that together give the time, and the words that stand for gaps."""
-    kinds = [list(map(kind_of, cells)) for cells in columns]
-    roles = [_by_cells(cells, found) for cells, found in zip(columns, kinds, strict=True)]
-    words = [
-        {cell for cell, kind in zip(cells, found, strict=True) if kind in (Kind.WORD, Kind.GAP)}
-        for cells, found in zip(columns, kinds, strict=True)
-    ]
-    gap_words = {word for role, own in zip(roles, words, strict=True) if role == "number" for word in own}
+    roles: list[Role] = ["number"] * len(columns)
     numbers: dict[int, Vector] = {}
+    words: dict[int, set[str]] = {}
     for index, (name, cells) in enumerate(zip(names, columns, strict=True)):
-        if roles[index] == "text" and words[index] <= gap_words and Kind.OTHER not in kinds[index]:
-            roles[index] = "number"  # a dead sensor, which says what the others say when they fail
-        elif roles[index] == "number" and not any(cells):
-            roles[index] = "time" if _STAMP_NAME.fullmatch(_words(name)) or _words(name) == "time" else "number"
-        elif roles[index] == "number" and kinds[index].count(Kind.NUMBER) > 0.9 * len(cells):
+        if decimal != "," and are_plain(cells):
+            values = np.array(cells, dtype=float)
+        else:
+            kinds = list(map(kind_of, cells))
+            roles[index] = _by_cells(cells, kinds)
+            if Kind.OTHER not in kinds:
+                words[index] = {cell for cell, kind in zip(cells, kinds, strict=True) if kind in (Kind.WORD, Kind.GAP)}
+            if not any(cells) and (_STAMP_NAME.fullmatch(_words(name)) or _words(name) == "time"):
+                roles[index] = "time"
+            if roles[index] != "number" or kinds.count(Kind.NUMBER) <= 0.9 * len(cells):
+                continue
             values = np.array([number_in(cell, decimal) for cell in cells], dtype=float)
-            numbers[index] = values[np.abs(values) < 1e300]
+        numbers[index] = values[np.abs(values) < 1e300]
+    gap_words = {word for index, own in words.items() if roles[index] == "number" for word in own}
+    for index, own in words.items():
+        if roles[index] == "text" and own <= gap_words:
+            roles[index] = "number"  # a dead sensor, which says what the others say when they fail
     parts = _time_parts(names, numbers, dated="time" in roles)
     guessed = {index: _by_values(names[index], columns[index], values) for index, values in numbers.items()}
     guessed |= dict.fromkeys(parts, "time")

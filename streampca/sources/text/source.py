@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -75,16 +75,17 @@ class TextSource(Source):
         return lines, len(head) if whole else None
 
     def _probes(self, lines: Sequence[bytes]) -> list[bytes]:
-        """A few lines from places all through the rest of the file."""
+        """A few lines from places all through the rest of the file, and then its last line."""
         seen, length = sum(map(len, lines[:SAMPLE_LINES])), min(8 * max(map(len, lines[-3:])), 1 << 18)
-        if not self._feed.seekable or self.size - seen < length:
+        if not self._feed.seekable:
             return []
-        places = np.linspace(seen, self.size - length, _PROBES).astype(int).tolist()
-        return [line for place in places for line in self._bytes(place, length).splitlines()[1:-1]]
+        places = range(seen, self.size - length, max((self.size - seen) // _PROBES, length))
+        ending = self._bytes(max(self.size - length, 0), length).rstrip().splitlines()[1:]
+        return [line for place in places for line in self._bytes(place, length).splitlines()[1:-1]] + ending
 
     @property
     def stored_layout(self) -> dict[str, Any]:
-        return asdict(self.layout)
+        return {field.name: getattr(self.layout, field.name) for field in dataclasses.fields(Layout)}
 
     def adopt(self, layout: dict[str, Any]) -> None:
         fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in layout.items()}
@@ -95,7 +96,7 @@ class TextSource(Source):
     def bind(self, reading: Reading, columns: Columns, *, labelled: bool = False) -> None:
         if self.rows == 0:  # a header alone says nothing of roles, so it takes the model's
             labels = frozenset(i for i, name in enumerate(self.header.names) if name not in columns.names)
-            self.header = replace(self.header, labels=labels) if columns.named else self.header
+            self.header = dataclasses.replace(self.header, labels=labels) if columns.named else self.header
         super().bind(reading, columns, labelled=labelled)
         self._columns = columns
         with self.blamed():
@@ -109,12 +110,22 @@ class TextSource(Source):
         chosen = (values, labels if self.labelled else (), sorted(set(labels) - set(settled)))
         taken, carried, watched = ([fields[index] for index in part] for part in chosen)
         self._records = self.parser(self.layout, self.codec, taken, carried, watched, self._codes.words)
+        self._sampled = False
+
+    def _cleared(self, rows: Table) -> Table:
+        if not self._sampled:  # threads may race to do this, and find the same
+            self._sample_codes()
+        cleared: Table = self._codes.cleared(rows)
+        return cleared
+
+    def _sample_codes(self) -> None:
         start = self.layout.data_start
-        size = max(min(_SAMPLE_VALUES // len(names), SAMPLE_LINES), 4) * self.layout.line_bytes
+        size = max(min(_SAMPLE_VALUES // len(self.header.names), SAMPLE_LINES), 4) * self.layout.line_bytes
         sample = (self._sample or self._feed.head(start + size)[0])[start : start + size]
         with suppress(BadRecordError):  # it is reported, with its line, when its piece is read
             runs = self._records.parse(sample[: self.record_end(sample)])[0]
-            self._codes.sample = self._codes.masked(np.concatenate([self._codes.sample, *runs]))
+            self._codes.remember(np.concatenate([self._codes.sample[:0], *runs]))
+        self._sampled = True
 
     @property
     def row_cost(self) -> int:
@@ -250,7 +261,7 @@ class TextSource(Source):
         texts = pa.table(labels, [self.header.names[index] for index in self.selection.labels]) if labels else None
         position = 0
         for rows in regrouped(runs, sizes.block_rows):
-            yield Block(self._codes.cleared(rows), None if texts is None else texts[position : position + len(rows)])
+            yield Block(self._cleared(rows), None if texts is None else texts[position : position + len(rows)])
             position += len(rows)
 
     def _error(self, error: BadRecordError, start: int, lines: int | None) -> InputError:

@@ -14,7 +14,7 @@ from streampca.sources.text.cells import ANY_NUMBER, Kind, kind_of
 LONGEST_LINE = 32 << 20
 ALIGNED = " "  # any run of blanks
 _DELIMITERS = "\t;,|"
-_TRIED_LINES = 48
+_TRIED_LINES = 24
 _BLANKS = " \t\0\ufeff\u00a0\x1a"
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_LINE))
@@ -31,7 +31,7 @@ def split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]
 
 
 def is_reading(cell: str) -> bool:
-    return kind_of(cell) in (Kind.NUMBER, Kind.TIME)
+    return bool(ANY_NUMBER.fullmatch(cell[:400])) or kind_of(cell) is Kind.TIME
 
 
 def usual_width(rows: Iterable[Sequence[str]]) -> int:
@@ -57,9 +57,13 @@ def find_separator(lines: Sequence[str]) -> str:
             return ALIGNED
         lone = any(is_reading(line.strip().strip('"')) for line in tried)
         return "\t" if lone else max(marks, key=lambda mark: sum(mark in line for line in tried), default="\t")
-    tokens = (token for line in tried[len(tried) // 2 :] for token in line.split() if best in token)
+    if best == "\t":  # tabs may only be lining the columns up
+        by_tabs, by_blanks = ({len(line.lstrip("#").split(mark)) for line in tried} for mark in ("\t", None))
+        if len(by_blanks) == 1 < len(by_tabs):
+            return ALIGNED
+    tokens = (token for line in tried[len(tried) // 2 :] for token in line.split() if best in token or best == "\t")
     only_in_numbers = all(ANY_NUMBER.fullmatch(token) for token in tokens)
-    return ALIGNED if only_in_numbers and _score(tried, ALIGNED) > scores[best] + 0.1 else best
+    return ALIGNED if only_in_numbers and _score(tried, ALIGNED) > scores[best] + 0.2 else best
 
 
 def _score(lines: Sequence[str], separator: str) -> float:
