@@ -92,6 +92,8 @@ def test_ways_to_write_one_table(kind):
         ("sample,400,500,600\nA,0.5,0.25,0.7\nB,0.1,0.35,0.25\n", ["400", "500", "600"], 2),
         ("sample,400,500,600\n1,0.5,0.25,0.7\n2,0.1,0.35,0.25\n", ["400", "500", "600"], 2),
         ("land,2019,2020,2021\nA,5,9000,70\nB,7000,3,2500\nC,100,50,2\n", ["2019", "2020", "2021"], 3),
+        ("7,3,fat\n1,9,2\n8,2,4\n3,3,1\n9,5,7\n", ["7", "3", "fat"], 4),
+        ("Flow rate   Inlet T\n5.5   20\n5.1   21\n", ["Flow rate", "Inlet T"], 2),
         ("A,0.5,0.25,0.7\nB,0.1,0.35,0.25\nC,0.3,0.2,0.1\n", ["1", "2", "3"], 3),
     ],
 )
@@ -145,6 +147,7 @@ NOISE = np.random.default_rng(0).integers(0, 50, 12)
         ({"year": 2024, "month": 1, "day": 1 + COUNT // 6, "hour": COUNT % 6}, ["year", "month", "day", "hour"]),
         ({"RECORD": COUNT + 70, "sample_id": NOISE, "ok": True}, ["RECORD", "sample_id", "ok"]),
         ({"reaction time": NOISE, "mm": NOISE % 12 + 1, "min": NOISE, "energy": COUNT**2, "T": COUNT / 2}, []),
+        ({"people": 1_000_000_000 + COUNT * 50_000_000}, []),
     ],
 )
 def test_roles(columns, labels):

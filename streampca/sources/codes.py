@@ -40,7 +40,7 @@ class Codes:
                 self.words += [code] if entry != "none" else []
 
     def remember(self, rows: Table) -> None:
-        """Keep the gist of the first rows, to compare later ones with: each column's ends, and its other values' deciles."""
+        """Keep the gist of the first rows, to compare later ones with: each column's ends and deciles."""
         rows = self.masked(rows)
         if len(rows) > 11:
             rest = np.sort(np.where(np.isin(rows, _CODES), np.nan, rows), axis=0)

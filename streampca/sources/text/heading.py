@@ -114,6 +114,9 @@ def is_numeric_header(rows: Rows, decimal: str) -> bool:
     places = [index for index, cell in enumerate(first) if kind_of(cell) is Kind.NUMBER]
     if len(places) < 2 or not below or any(kind_of(cell) is Kind.TIME for cell in first):
         return False
+    for index in (index for index, cell in enumerate(first) if kind_of(cell) is Kind.WORD):
+        if len(below) > 3 and all(kind_of(row[index]) is Kind.NUMBER for row in below):
+            return True  # one name among the numbers
     numbers = np.array([[number_in(row[i], decimal) for i in places] for row in (first, *below)], dtype=float)
     scale, body = numbers[0], np.nan_to_num(numbers[1:], posinf=0, neginf=0).clip(-1e150, 1e150)
     if not (np.isfinite(scale).all() and _in_order(scale)):

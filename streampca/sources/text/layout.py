@@ -61,13 +61,11 @@ class Layout:
         spare = {index: "index" if str(index) in self.names else str(index) for index in self.fields[:1]}
         return Header.of(tuple(self.names[i] or spare.get(i, str(i)) for i in self.fields), labels, times)
 
-    @property
+    @cached_property
     def numeric_header(self) -> bool:
         """Whether the header could be taken for a row."""
-        return bool(self.names) and all(
-            kind_of(name) is Kind.NUMBER if role == "number" else role == "text"
-            for name, role in zip(self.names, self.roles, strict=True)
-        )
+        names = [name for name, role in zip(self.names, self.roles, strict=False) if role == "number"]
+        return 2 * sum(kind_of(name) is Kind.NUMBER for name in names) > len(names)
 
 
 def digest_of(row: list[str]) -> str:
@@ -92,6 +90,8 @@ def infer(lines: Sequence[bytes], probes: Sequence[bytes], encoding: str, codec:
         raise InputError("it is empty." if not skip else f"there is nothing after line {skip} (--skip).")
     if max(map(len, rows)) > MOST_COLUMNS:
         raise InputError(f"it has more than {MOST_COLUMNS:,} columns.")
+    if separator == ALIGNED:
+        rows = _with_spaced_names(rows, [texts[before] for before, _ in records])
     above, start, width = _parts(rows, separator, reading)
     body = [row for row in rows[start:] if any(row) and has_width(row, width)]
     decimal = reading.decimal or _decimal_mark(body, separator)
@@ -148,6 +148,16 @@ def is_gap_word(word: str, names: Sequence[str]) -> bool:
     """Whether a word in a column of numbers is a gap wherever it stands, with no need to look at its row."""
     special = word in names or word.lower() in ("true", "false") or word.startswith("#") or _SUMMARY.fullmatch(word)
     return kind_of(word) is Kind.GAP or not (special or len(word) > 24)
+
+
+def _with_spaced_names(rows: list[list[str]], lines: Sequence[str]) -> list[list[str]]:
+    """In aligned text, names may have single spaces in them where wider ones stand between them."""
+    width = usual_width(rows[:: -max(len(rows) // 40, 1)])
+    apart = (re.split(r"\s{2,}|\t", line.strip()) for line in lines)
+    return [
+        cells if len(row) > width == len(cells) > 1 and not any(map(is_reading, cells)) else row
+        for row, cells in zip(rows, apart, strict=True)
+    ]
 
 
 def _parts(rows: Rows, separator: str, reading: Reading) -> tuple[list[int], int, int]:

@@ -23,7 +23,7 @@ _TIME_NAME = re.compile(
     r"|^(ts|jd|mjd|doy|year|day|days|seconds|minutes|hours)$"
 )
 _INDEX_NAME = re.compile(
-    r"(.* )?(id|index|idx)|(row|record|rec|sample|obs|scan|frame|seq|step|n|no|nr)( n\w*)?|counter"
+    r"(.* )?(id|index|idx)|(row|record|rec|sample|obs|scan|frame|seq|step|n|no|nr)( n\w*)?|counter|#"
 )
 _PARTS = (
     (r"yy|yyyy|yr|year|jahr", 0, 2200),
@@ -47,6 +47,8 @@ def find_roles(
     words: dict[int, set[str]] = {}
     for index, (name, cells) in enumerate(zip(names, columns, strict=True)):
         if decimal != "," and are_plain(cells):
+            if not (float(cells[0]).is_integer() or _EPOCH.fullmatch(cells[0]) or _names_a_time(name)):
+                continue
             values = np.array(cells, dtype=float)
         else:
             kinds = list(map(kind_of, cells))
@@ -87,13 +89,15 @@ def _by_values(name: str, cells: Sequence[str], values: Vector) -> Role:
     words, steps, whole = _words(name), np.diff(values), _are_whole(values)
     moving = steps[steps != 0]
     ordered = len(moving) > 0 and max((moving > 0).mean(), (moving < 0).mean()) >= 0.98
-    if _STAMP_NAME.fullmatch(words) or (ordered and _TIME_NAME.search(words)):
+    if _STAMP_NAME.fullmatch(words) or (ordered and _names_a_time(name)):
         return "time"
-    if ordered and re.fullmatch(r"t( ?[\[(/]\w*s[\])]?)?", name):
+    if ordered and len(cells) > 2 and all(map(_PACKED_DATE.fullmatch, cells)):
         return "time"
-    if ordered and len(cells) > 2 and all(_PACKED_DATE.fullmatch(cell) or _EPOCH.fullmatch(cell) for cell in cells):
+    if ordered and len(cells) > 2 and all(map(_EPOCH.fullmatch, cells)) and np.median(abs(moving)) < values[0] / 500:
         return "time"
-    if whole and (words == "unnamed 0" or words.split()[-1:] == ["id"] or (ordered and _INDEX_NAME.fullmatch(words))):
+    if whole and (
+        words == "unnamed 0" or words.split()[-1:] == ["id"] or (ordered and _INDEX_NAME.fullmatch(words or name))
+    ):
         return "index"
     return "counter" if whole and len(values) >= _LEAST_COUNTED and (steps == 1).mean() >= 0.98 else "number"
 
@@ -136,6 +140,10 @@ def _times(roles: list[Role], columns: Sequence[Sequence[str]], parts: list[int]
     if len(parts) > 2 or not dates:
         return tuple(parts + clocks[:1] if parts else [i for i in times if i in numeric][:1] + clocks[:1])
     return (dates[0], *(clocks[:1] or parts))
+
+
+def _names_a_time(name: str) -> bool:
+    return bool(_TIME_NAME.search(_words(name)) or re.fullmatch(r"t( ?[\[(/]\w*s[\])]?)?", name))
 
 
 def _are_whole(values: Vector) -> bool:

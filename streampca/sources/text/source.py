@@ -41,8 +41,9 @@ class TextSource(Source):
         self._feed, encoding, self.codec = recoded(feed, reading.encoding)
         lines, length = self._first_lines()
         self.layout = self.infer(lines, self._probes(lines), encoding, reading)
-        # A slow feed may not be past its titles yet.
-        while not self.rereadable and length is None and sum(map(len, lines)) == self.layout.data_start < HEAD // 2:
+        while not self.rereadable and length is None and (seen := sum(map(len, lines))) < HEAD // 2:
+            if seen > self.layout.data_start and "number" in self.layout.roles:
+                break  # until then, a slow feed is not past its titles
             lines, length = self._first_lines()
             self.layout = self.infer(lines, [], encoding, reading)
         self.header = self.layout.header
