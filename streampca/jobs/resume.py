@@ -163,7 +163,7 @@ def _check_same_choice(store: Store, record: Record, entries: Sequence[Entry]) -
     """A cursor has passed the rows that were not chosen, so a source cannot be read again under another choice."""
     before = {entry.id: entry.reading for entry in record.sources if entry.begun}
     for entry in entries:
-        for name in ("where", "from_", "to", "na_values"):
+        for name in ("where", "from_", "to"):
             if entry.id in before and entry.reading.get(name) != before[entry.id].get(name):
                 raise ConflictError(
                     f"{store.name} has read {entry.name} with another {flag(name)}. "

@@ -26,6 +26,8 @@ _SAMPLED_ROWS = 5
 class Annotated(RowSource):
     """The header has the matrix's columns and then the labels. A grid's masked cells stay out of a model."""
 
+    declares_gaps = True
+
     def __init__(
         self,
         matrix: RowSource,
