@@ -1,0 +1,108 @@
+"""Rows as points, coloured by a label, by time, or by their order."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streampca.blocks import Table, Vector
+from streampca.report.figure import BLUE, GREEN, GREY, INK, ORANGE, PINK, RED, SKY, Spec, colour_bar, literal, numbers
+from streampca.report.survey import Survey
+from streampca.report.thinning import Rows
+from streampca.report.times import moments, written
+
+# Each group has a shape of its own too, so that colour is never the only difference.
+_COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, INK, "#999933", "#882255", "#332288", "#44aa99", "#8c510a")
+_SHAPES = (
+    *("circle", "square", "diamond", "triangle-up", "cross", "triangle-down"),
+    *("x", "star", "pentagon", "hexagram", "bowtie", "hourglass"),
+)
+
+
+@dataclass(frozen=True)
+class Colouring:
+    by: str
+    groups: list[tuple[str, Table]] = field(default_factory=list)  # each name, with which rows have it
+    shades: Vector | None = None
+    ticks: Spec = field(default_factory=dict)
+
+    def traces(self, x: Vector, y: Vector, names: list[str], opacity: float = 0.75) -> list[Spec]:
+        marker = {"size": 8 if len(x) <= 200 else 5, "opacity": opacity}
+        if self.shades is not None:
+            scale = {"color": numbers(self.shades), "colorscale": "Viridis"}
+            return [points(x, y, names, marker | scale | {"colorbar": colour_bar(self.by, **self.ticks)})]
+        styles = [*zip(_COLOURS, _SHAPES, strict=True), (GREY, "circle-open")]
+        return [
+            points(
+                x[rows], y[rows], np.array(names, object)[rows].tolist(), marker | {"color": colour, "symbol": shape}
+            )
+            | {"name": literal(name or "(blank)", 28), "showlegend": True}
+            for (name, rows), (colour, shape) in zip(self.groups, styles, strict=False)
+        ]
+
+    @property
+    def layout(self) -> Spec:
+        """Room for a legend, which on a phone takes a line for each long name."""
+        long = any(len(name) > 12 for name, _ in self.groups)
+        return {"showlegend": bool(self.groups), "height": 400 + (16 if long else 4) * len(self.groups)}
+
+
+def points(x: Vector, y: Vector, names: list[str], marker: Spec) -> Spec:
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "x": numbers(x),
+        "y": numbers(y),
+        "text": [literal(name) for name in names],
+        "hovertemplate": "%{text}<br>%{x:.4g}, %{y:.4g}<extra></extra>",
+        "marker": marker,
+        "showlegend": False,
+    }
+
+
+def row_names(rows: Rows) -> list[str]:
+    """What to call each row: its time, or the label that tells most rows apart, or its number."""
+    texts = max([rows["time"], *rows["labels"].T], key=lambda column: len(set(column)))
+    if 2 * len(set(texts)) > len(texts) and all(texts):
+        return list(texts)
+    return [f"row {number:,}" for number in rows["row"].tolist()]
+
+
+def colouring(survey: Survey, rows: Rows) -> Colouring:
+    """By the column that was asked for; else by a label with a few values; else by time or order."""
+    columns = dict(zip(survey.labels, rows["labels"].T, strict=True))
+    if survey.color is not None:
+        texts = columns[survey.color]
+        many = len(set(texts)) > len(_COLOURS)
+        scaled = many and (_by_number(survey.color, texts) or _by_time(survey.color, texts, survey.date_order))
+        return scaled or _by_group(survey.color, texts)
+    for name, texts in columns.items():
+        if 2 <= len(set(texts)) <= min(len(_COLOURS), len(texts) / 2):
+            return _by_group(name, texts)
+    return _by_time("time", rows["time"], survey.date_order) or Colouring("row", shades=rows["row"])
+
+
+def _by_group(name: str, texts: Table) -> Colouring:
+    common = sorted((text for text, _ in Counter(texts).most_common(len(_COLOURS))), key=lambda x: (len(x) > 2, x))
+    groups = [(text, texts == text) for text in common]
+    rest = ~np.any([rows for _, rows in groups], axis=0)
+    return Colouring(name, groups + ([("(others)", rest)] if rest.any() else []))
+
+
+def _by_number(name: str, texts: Table) -> Colouring | None:
+    try:
+        return Colouring(name, shades=np.array([float(text or "nan") for text in texts]))
+    except ValueError:
+        return None
+
+
+def _by_time(name: str, texts: Table, order: str | None) -> Colouring | None:
+    if (times := moments(texts, order)) is None or times.min() == times.max():
+        return None
+    span, shares = times.max() - times.min(), np.linspace(0, 1, 5)
+    unit = "D" if span > np.timedelta64(8, "D") else "m" if span > np.timedelta64(8, "m") else "s"
+    labels = written((times.min() + span * shares).astype(f"datetime64[{unit}]"))
+    ticks = {"tickvals": shares.tolist(), "ticktext": [label.replace(" ", "<br>") for label in labels]}
+    return Colouring(name, shades=(times - times.min()) / span, ticks=ticks)

@@ -1,0 +1,90 @@
+"""Control charts of T² and Q, and the sensors behind the alarms."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streampca.analyses.episodes import Episode
+from streampca.report.figure import BLUE, INK, ORANGE, RED, Figure, Spec, axis, layout, literal, numbers
+from streampca.report.loadings import named_bars
+from streampca.report.thinning import Peaks
+from streampca.report.times import moments, written
+
+_STATISTICS = {
+    "t2": ("T²", "how far each row is from the centre, along the usual ways of varying"),
+    "q": ("Q", "how far each row breaks the usual relations between sensors"),
+}
+_MOST_NAMED = 3
+_MOST_BLAMED = 12
+
+
+def control_charts(peaks: Peaks, episodes: Sequence[Episode], date_order: str | None = None) -> list[Figure]:
+    """`episodes` are shaded, and the first few named."""
+    rows = peaks.rows
+    times = moments(rows["time"], date_order)
+    timed = times is not None and times[-1] > times[0] and bool((times[1:] >= times[:-1]).all())
+    x = np.array(written(times) if timed and times is not None else rows["row"].tolist(), object)
+    shapes, notes = _episode_marks(rows["row"], x, episodes)
+    thinned = f"Of each {peaks.width:,} rows the first and the highest are drawn, and an alarm if there is one."
+    figures = []
+    for name, (symbol, meaning) in _STATISTICS.items():
+        limit = rows[f"{name}_limit"]
+        values = np.maximum(rows[name], 1e-4 * limit)  # a logarithmic axis has no room for zero
+        beyond_neither = ~(rows["t2"] > rows["t2_limit"]) & ~(rows["q"] > rows["q_limit"])
+        alarm = rows["alarm"] & ((values > limit) | beyond_neither)
+        changes = np.flatnonzero((np.diff(limit, prepend=-1) != 0) | (np.diff(limit, append=-1) != 0))
+        traces = [
+            _trace(symbol, x, values, mode="lines", line={"color": BLUE, "width": 1}),
+            _trace(
+                "limit", x[changes], limit[changes], mode="lines", line={"color": INK, "width": 1.2, "dash": "dash"}
+            ),
+            _trace(
+                "alarm",
+                x[alarm],
+                np.fmax(values, 1e-4 * limit)[alarm],
+                mode="markers",
+                marker={"color": RED, "size": 5, "symbol": "diamond"},
+                text=[literal(causes, 60) for causes in rows["causes"][alarm]],
+                hovertemplate="%{x}: %{y:.4g}<br>%{text}",
+            ),
+        ]
+        across = axis("time", type="date") if timed else axis("row")
+        up = axis(f"{symbol} (log scale)", type="log", dtick=1)
+        frame = layout(across, up, height=290, showlegend=True, shapes=shapes, annotations=notes)
+        caption = " ".join([*(["Episodes are shaded."] if shapes else []), *([thinned] if peaks.width > 1 else [])])
+        figures.append(Figure(name, f"{symbol}: {meaning}", traces, frame, caption, wide=True))
+    return figures
+
+
+def causes(blamed: Counter[str]) -> Figure:
+    names, counts = zip(*blamed.most_common(_MOST_BLAMED), strict=True)
+    trace, frame = named_bars(names, np.array(counts), "alarms with this sensor as their first cause")
+    return Figure("causes", "The sensors behind the alarms", [trace], frame, wide=True)
+
+
+def _trace(name: str, x: Any, y: Any, **more: Any) -> Spec:
+    return {"type": "scatter", "name": name, "x": x.tolist(), "y": numbers(y, 5), **more}
+
+
+def _episode_marks(numbers: Any, x: Any, episodes: Sequence[Episode]) -> tuple[list[Spec], list[Spec]]:
+    shapes: list[Spec] = []
+    notes: list[Spec] = []
+    named: list[float] = []
+    for episode in episodes:
+        if episode.last < numbers[0] or episode.first > numbers[-1]:
+            continue
+        start = max(int(np.searchsorted(numbers, episode.first, "right")) - 1, 0)
+        stop = min(int(np.searchsorted(numbers, episode.last)), len(x) - 1)
+        shade = {"fillcolor": ORANGE, "opacity": 0.25, "line": {"color": ORANGE, "width": 1}, "layer": "below"}
+        shapes.append({"type": "rect", "x0": x[start], "x1": x[stop], "y0": 0, "y1": 1, "yref": "paper", **shade})
+        share = start / len(x)
+        if len(shapes) <= _MOST_NAMED and episode.causes and all(abs(share - other) > 0.35 for other in named):
+            named.append(share)
+            place = {"x": x[start], "y": 1, "yref": "paper", "xanchor": "right" if share > 0.3 else "left"}
+            look = {"showarrow": False, "yanchor": "top", "bgcolor": "rgba(255,255,255,0.8)"}
+            notes.append({"text": literal(episode.causes[0], 28), **place, **look})
+    return shapes, notes

@@ -1,0 +1,139 @@
+"""A report: which sentences and figures a model and its rows call for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from streampca.errors import SettingsError, listed
+from streampca.jobs.plan import Budget
+from streampca.jobs.reporter import Reporter
+from streampca.model import Model
+from streampca.report import control, findings
+from streampca.report.figure import literal, shortened
+from streampca.report.loadings import loadings
+from streampca.report.page import Section, report_page
+from streampca.report.scores import score_figures
+from streampca.report.survey import Alarms, Survey, steps_for, survey
+from streampca.report.variances import drift, scree
+from streampca.settings import Reading, Running
+from streampca.sources.base import Source
+from streampca.sources.objects import sources_of
+from streampca.store.snapshot import Record
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What was found, in sentences and figures. A notebook shows the whole page."""
+
+    title: str
+    sentences: list[str]
+    sections: list[Section]
+
+    @cached_property
+    def figures(self) -> dict[str, Any]:
+        """Plotly figures by name, such as "scree", "loadings_1" and "scores"."""
+        from plotly import graph_objects
+
+        figures = {}
+        for figure in (figure for section in self.sections for figure in section.figures):
+            title = {"text": literal(figure.title, 100), "font": {"size": 14}, "y": 0.98, "yanchor": "top"}
+            room = {"height": figure.layout["height"] + 40, "margin": figure.layout["margin"] | {"t": 70}}
+            frame = figure.layout | room | {"title": title, "template": "none"}
+            figures[figure.name] = graph_objects.Figure(figure.data, frame)
+        return figures
+
+    def html(self) -> str:
+        """One page that needs no other file and no network."""
+        return "".join(report_page(self.title, self.sentences, self.sections))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        from streampca.outputs.target import drafting
+
+        with drafting(checked_path(path)) as draft, draft.open("w", encoding="utf-8", errors="replace") as out:
+            out.writelines(report_page(self.title, self.sentences, self.sections))
+
+    def __repr__(self) -> str:
+        return "\n".join(self.sentences)
+
+    def _repr_html_(self) -> str:
+        size = "width: 100%; height: 720px; border: 0"
+        return (
+            f'<iframe sandbox="allow-scripts allow-downloads" style="{size}" srcdoc="{escape(self.html())}"></iframe>'
+        )
+
+
+def checked_path(name: str | os.PathLike[str]) -> Path:
+    """Only a page is ever replaced, so that a slip cannot destroy data or a model."""
+    path = Path(name).expanduser()
+    if "://" in str(name) or path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise SettingsError(f"A report is a local file whose name ends in .html, and {name} is not.")
+    return path
+
+
+def report_of_data(record: Record, model: Model, data: Any, color: str | None, settings: Any) -> Report:
+    """For Python, where `data` is anything that can be fitted, or None."""
+    reading = Reading.pick(settings)
+    sources = [] if data is None else sources_of(data, steps_for(record, reading).reading)
+    budget = Budget(Running.pick(settings))
+    return report_of("Principal components", record, model, sources, reading, color, budget, Reporter())
+
+
+def report_of(
+    title: str,
+    record: Record,
+    model: Model,
+    sources: Sequence[Source],
+    reading: Reading,
+    color: str | None,
+    budget: Budget,
+    reporter: Reporter,
+) -> Report:
+    if color is not None and not sources:
+        raise SettingsError("A colour is for the rows in the score plots, so name the rows to draw as well.")
+    sentences = list(findings.about_model(record, model))
+    sections = [Section("Components", [scree(model, findings.quantity(record))])]
+    sections.append(Section("Loadings", loadings(record, model), "How much each column counts in each component."))
+    if sources:
+        seen = survey(record, model, sources, steps_for(record, reading), color, budget, reporter)
+        origin = f"The rows of {listed(map(shortened, seen.sources), 3)}."
+        sections.append(Section("Scores", score_figures(record, model, seen), origin))
+        if not seen.scored:
+            sentences.append("No row was chosen, so there are no scores to draw.")
+        if seen.alarms and record.alarming:
+            sentences = [*findings.about_alarms(seen, seen.alarms, record.alarming.false_alarms), *sentences]
+            sections[:0] = _alarm_sections(seen, seen.alarms, origin)
+    elif record.limits:
+        sentences.append(
+            f"It is a baseline: T² above {record.limits.t2:.5g} or Q above {record.limits.q:.5g} is an alarm. "
+            "A report with sources draws their control charts."
+        )
+    sections.append(Section("Drift", drift(record.drift)))
+    return Report(shortened(title, 100), sentences, [each for each in sections if each.figures])
+
+
+def _alarm_sections(seen: Survey, alarms: Alarms, origin: str) -> list[Section]:
+    lines = [
+        (
+            f"{episode.number:,}{'' if episode.cleared else ' (open)'}",
+            findings.in_words(episode.causes),
+            f"{episode.alarms:,}",
+            *findings.span_of(episode),
+        )
+        for episode in sorted(alarms.longest, key=lambda episode: episode.number)
+    ]
+    cut = f"The {len(lines)} longest of {alarms.episodes:,} episodes are shaded and listed."
+    return [
+        Section("Control charts", control.control_charts(alarms.peaks, alarms.longest, seen.date_order), origin),
+        Section(
+            "Episodes and causes",
+            [control.causes(alarms.blamed)] if alarms.blamed else [],
+            cut if len(lines) < alarms.episodes else "",
+            [("episode", "causes", "alarms", "from", "to"), *lines] if lines else [],
+        ),
+    ]

@@ -1,0 +1,97 @@
+"""What all figures share: their form, their colours, and how text and numbers enter them."""
+
+from __future__ import annotations
+
+import html
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streampca.model import Model
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
+INK, GREY, RULE = "#1f2933", "#8b949e", "#e6e9ed"
+LONGEST_TEXT = 40
+
+Spec = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Plotly's description of one figure. `title` and `caption` are plain text, which the page sets around it."""
+
+    name: str
+    title: str
+    data: list[Spec]
+    layout: Spec
+    caption: str = ""
+    wide: bool = False
+
+
+def layout(x: Spec, y: Spec, **more: Any) -> Spec:
+    return {
+        "xaxis": x,
+        "yaxis": y,
+        "height": 340,
+        "margin": {"l": 10, "r": 14, "t": 30, "b": 10},
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
+        "paper_bgcolor": "white",
+        "plot_bgcolor": "white",
+        "hovermode": "closest",
+        "showlegend": False,
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "itemsizing": "constant"},
+        **more,
+    }
+
+
+def axis(title: str, **more: Any) -> Spec:
+    return {
+        "title": {"text": literal(title, 60), "standoff": 8},
+        "automargin": True,
+        "gridcolor": RULE,
+        "zerolinecolor": "#c3c9d0",
+        "exponentformat": "power",
+        "minexponent": 6,
+        **more,
+    }
+
+
+def component_title(model: Model, index: int) -> str:
+    return f"PC{index + 1} ({model.explained_variance_ratio[index]:.1%})"
+
+
+def colour_bar(title: str, **more: Any) -> Spec:
+    return {"title": {"text": literal(title), "side": "right"}, "thickness": 12, "outlinewidth": 0, **more}
+
+
+def shortened(text: str, limit: int = LONGEST_TEXT) -> str:
+    """The middle goes, since long names often differ only at their ends.
+
+    >>> shortened("plant/north/pump/flow", 11)
+    'plant…/flow'
+    """
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}…{text[-((limit - 1) // 2) :]}"
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
+
+
+def literal(text: str, limit: int = LONGEST_TEXT) -> str:
+    """Plotly reads tags in any text, and in a notebook TeX too. This keeps a user's text as it is.
+
+    >>> literal("<b>$5</b>")
+    '&lt;b&gt;&#36;5&lt;/b&gt;'
+    """
+    return html.escape(shortened(text, limit), quote=False).replace("$", "&#36;")
+
+
+def numbers(values: Any, digits: int = 6) -> list[float | None]:
+    """No more digits than a picture can show, and None for a gap.
+
+    >>> numbers([1 / 3, np.nan], 2)
+    [0.33, None]
+    """
+    plain = np.asarray(values, float).tolist()
+    return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in plain]

@@ -1,0 +1,82 @@
+"""What was found, in plain sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from streampca.analyses.episodes import Episode
+from streampca.errors import counted
+from streampca.model import Model
+from streampca.report.figure import shortened
+from streampca.report.loadings import strongest
+from streampca.report.survey import Alarms, Survey
+from streampca.store.snapshot import Record
+
+_ENOUGH = 0.9
+_DOMINANT = 0.9  # of PC1's squared length, in one column
+
+
+def about_model(record: Record, model: Model) -> Iterator[str]:
+    lags = record.settings.lags or 0
+    width = counted(int(model.observed.sum()) // (lags + 1), "column")
+    traits = (", standardized" if record.settings.standardize else "") + (
+        f", with {counted(lags, 'lag')}" if lags else ""
+    )
+    unfinished = "" if record.complete else " Its fit has not finished."
+    yield f"The model stands for {counted(model.rows, 'row')} of {width}{traits}.{unfinished}"
+    shares = np.cumsum(model.explained_variance_ratio)
+    if not shares[-1]:
+        yield "No column varies, so there is nothing to find."
+        return
+    enough = min(int(np.searchsorted(shares, _ENOUGH)) + 1, len(shares))
+    more = f", and the first {enough:,} hold {shares[enough - 1]:.1%}" if enough > 1 else ""
+    leaders = "" if record.grid else f" PC1 is led by {in_words(leading_columns(record, model, 0))}."
+    yield f"The first component holds {shares[0]:.1%} of the {quantity(record)}{more}.{leaders}"
+    lopsided = np.abs(model.components[0]).max() ** 2 > _DOMINANT and shares[0] > 0.5 and len(record.columns) > 2
+    if lopsided and not record.settings.standardize and quantity(record) == "variance":
+        yield "That one column outweighs the others. If their units differ, fit again with --standardize."
+    if gaps := int(model.missing[model.observed].sum()):
+        yield f"The table had {counted(gaps, 'gap')}."
+
+
+def quantity(record: Record) -> str:
+    """What the components share out."""
+    return "variance"
+
+
+def leading_columns(record: Record, model: Model, index: int) -> list[str]:
+    component = model.components[index]
+    places = strongest(component, 3)
+    names = [record.columns[place] for place in places if abs(component[place]) >= abs(component[places[0]]) / 2]
+    return [shortened(name) if record.named else f"column {name}" for name in names]
+
+
+def about_alarms(survey: Survey, alarms: Alarms, false_alarms: float) -> Iterator[str]:
+    judged = survey.rows - alarms.idle
+    idle = f" Another {alarms.idle:,} were idle." if alarms.idle else ""
+    yield (
+        f"Of {counted(judged, 'row')} judged, {alarms.count:,} alarmed ({alarms.count / max(judged, 1):.1%}, where "
+        f"normal operation gives about {100 * false_alarms:g}%), with {counted(alarms.episodes, 'episode')}.{idle}"
+    )
+    if alarms.longest:
+        worst = alarms.longest[0]
+        subject = "It" if alarms.episodes == 1 else "The longest"
+        yield f"{subject} runs from {' to '.join(span_of(worst))}, and points to {in_words(worst.causes)}."
+
+
+def span_of(episode: Episode) -> tuple[str, str]:
+    return (
+        shortened(episode.first_time or f"row {episode.first:,}"),
+        shortened(episode.last_time or f"row {episode.last:,}"),
+    )
+
+
+def in_words(names: Iterable[str]) -> str:
+    """
+    >>> in_words(["a", "b", "c"]), in_words(["a"])
+    ('a, b and c', 'a')
+    """
+    *first, last = [shortened(name, 60) for name in names] or [""]
+    return f"{', '.join(first)} and {last}" if first else last

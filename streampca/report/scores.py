@@ -1,0 +1,149 @@
+"""Score plots, their density for many rows, and the biplot."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from streampca.blocks import Matrix
+from streampca.errors import counted
+from streampca.model import Model
+from streampca.report.colouring import Colouring, colouring, points, row_names
+from streampca.report.figure import (
+    INK,
+    RED,
+    Figure,
+    Spec,
+    axis,
+    colour_bar,
+    component_title,
+    layout,
+    literal,
+    numbers,
+    shortened,
+)
+from streampca.report.loadings import strongest
+from streampca.report.survey import MOST_IN_DENSITY, Survey
+from streampca.report.thinning import Rows
+from streampca.store.snapshot import Record
+
+_BINS = 100
+_MOST_ARROWS = 8
+
+
+def score_figures(record: Record, model: Model, survey: Survey) -> list[Figure]:
+    if not survey.scored:
+        return []
+    rows = survey.sample.rows()
+    colours, count = colouring(survey, rows), rows["scores"].shape[1]
+    caption = f"{sampled(len(rows['row']), survey.scored)}, coloured by {shortened(colours.by)}."
+    if count == 1:
+        traces = colours.traces(rows["row"], rows["scores"][:, 0], row_names(rows))
+        frame = layout(axis("row"), axis(component_title(model, 0)), **colours.layout)
+        return [Figure("scores", "PC1 of each row", traces, frame, caption, wide=True)]
+    plots = [
+        _density(model, survey, other)
+        if survey.scored > MOST_IN_DENSITY
+        else scatter(model, rows, other, colours, caption)
+        for other in range(1, count)
+    ]
+    return [*plots, _biplot(record.columns, model, rows, colours, caption)]
+
+
+def sampled(drawn: int, rows: int) -> str:
+    return counted(rows, "row") if drawn == rows else f"A uniform sample of {drawn:,} of the {rows:,} rows"
+
+
+def plane(model: Model, other: int = 1, **more: object) -> Spec:
+    return layout(axis(component_title(model, 0)), axis(component_title(model, other)), **more)
+
+
+def scatter(model: Model, rows: Rows, other: int, colours: Colouring, caption: str) -> Figure:
+    traces = colours.traces(rows["scores"][:, 0], rows["scores"][:, other], row_names(rows))
+    return _against_first(other, traces, plane(model, other, **colours.layout), caption)
+
+
+def _against_first(other: int, traces: list[Spec], frame: Spec, caption: str) -> Figure:
+    return Figure("scores" if other == 1 else f"scores_{other + 1}", f"PC1 and PC{other + 1}", traces, frame, caption)
+
+
+def _density(model: Model, survey: Survey, other: int) -> Figure:
+    crowd, farthest = survey.crowd.rows()["scores"][:, [0, other]], survey.farthest.rows()
+    low, high = np.quantile(crowd, [0.0002, 0.9998], axis=0)  # a wild row must not squeeze the rest into one cell
+    margin = np.maximum(0.05 * (high - low), 1e-9 * np.abs(high))
+    counts, x, y = np.histogram2d(crowd[:, 0], crowd[:, 1], _BINS, np.array([low - margin, high + margin]).T)
+    estimate = np.where(counts > 0, counts * survey.scored / len(crowd), np.nan).T
+    powers = list(range(math.ceil(math.log10(survey.scored)) + 1))
+    cells = {
+        "type": "heatmap",
+        "x": numbers(x, 12),
+        "y": numbers(y, 12),
+        "z": [numbers(row, 3) for row in np.log10(estimate)],
+        "colorscale": "Cividis",
+        "reversescale": True,
+        "colorbar": colour_bar("rows in a cell", tickvals=powers, ticktext=[f"{10**power:,}" for power in powers]),
+        "hoverinfo": "skip",
+    }
+    far = points(farthest["scores"][:, 0], farthest["scores"][:, other], row_names(farthest), {"size": 4, "color": RED})
+    caption = (
+        f"The density of {survey.scored:,} rows, estimated from {len(crowd):,} of them. "
+        f"The points are the {len(farthest['row'])} rows with the most extreme scores."
+    )
+    return _against_first(other, [cells, far], plane(model, other, height=400), caption)
+
+
+def _biplot(names: Sequence[str], model: Model, rows: Rows, colours: Colouring, caption: str) -> Figure:
+    scores = rows["scores"][:, :2]
+    # Each arrow is the column's covariance with the two standardized scores, stretched to suit the points.
+    arrows = model.components[:2].T * np.sqrt(model.explained_variance[:2])
+    chosen = strongest(np.linalg.norm(arrows, axis=1), _MOST_ARROWS)
+    tips, reach = arrows[chosen], np.quantile(np.abs(scores), 0.99, axis=0)
+    extent = np.abs(tips).max(axis=0)
+    tips *= min((far / most for far, most in zip(reach, extent, strict=True) if far > 0 and most > 0), default=1)
+    shafts = np.stack([0 * tips, tips, np.nan * tips], axis=1).reshape(-1, 2)
+    lines = {
+        "type": "scatter",
+        "mode": "lines+markers",
+        "x": numbers(shafts[:, 0]),
+        "y": numbers(shafts[:, 1]),
+        "line": {"color": INK, "width": 1.2},
+        "marker": {"symbol": "arrow", "angleref": "previous", "size": [0, 9, 0] * len(tips), "opacity": 1},
+        "text": [literal(names[place]) for place in chosen for _ in range(3)],
+        "hoverinfo": "text",
+        "showlegend": False,
+    }
+    span = np.ptp(np.vstack([scores, tips, [0, 0]]), axis=0)
+    notes = _arrow_names([names[place] for place in chosen], tips, np.where(span > 0, span, 1))
+    which = "the columns" if len(chosen) == len(names) else f"the {len(chosen)} columns that these components show best"
+    return Figure(
+        "biplot",
+        "Biplot",
+        [*colours.traces(scores[:, 0], scores[:, 1], row_names(rows), opacity=0.45), lines],
+        plane(model, annotations=notes, **colours.layout),
+        f"{caption} The arrows are {which}: rows that lie along one are high in it.",
+        wide=scores.shape[1] < rows["scores"].shape[1],
+    )
+
+
+def _arrow_names(names: list[str], tips: Matrix, span: Matrix) -> list[Spec]:
+    """Columns that move together have their tips in one place, so their names are stacked away from the axis."""
+    notes: list[Spec] = []
+    placed: list[tuple[float, float]] = []
+    for index in np.argsort(np.abs(tips[:, 1])):
+        (x, y), outward = tips[index] / span, 1 if tips[index, 1] >= 0 else -1
+        level = y + 0.04 * outward
+        while any(abs(x - other_x) < 0.4 and abs(level - other_y) < 0.055 for other_x, other_y in placed):
+            level += 0.02 * outward
+        placed.append((x, level))
+        at = {
+            "x": float(tips[index, 0]),
+            "y": float(tips[index, 1]),
+            "ax": 0,
+            "ay": float(level * span[1]),
+            "ayref": "y",
+        }
+        look = {"arrowwidth": 0.6, "arrowcolor": "#6b7580", "bgcolor": "rgba(255,255,255,0.8)", "borderpad": 0}
+        notes.append({"text": literal(names[index], 28), "font": {"size": 11}, "arrowhead": 0, **at, **look})
+    return notes

@@ -1,0 +1,188 @@
+"""One pass over sources, which keeps only what the figures need."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from streampca.analyses.episodes import Episode
+from streampca.analyses.judge import Verdicts
+from streampca.analyses.watch import Watch
+from streampca.blocks import Block, Table, dense
+from streampca.errors import NoRowsError, SettingsError, listed
+from streampca.jobs import apply, binding, monitor
+from streampca.jobs.plan import Budget
+from streampca.jobs.reporter import Reporter
+from streampca.model import Model
+from streampca.report.figure import shortened
+from streampca.report.thinning import Least, Peaks, Rows, taken
+from streampca.settings import Alarming, Reading
+from streampca.sources.base import Source
+from streampca.steps.pipeline import Steps
+from streampca.store.snapshot import Record
+
+DRAWN_SCORES = 3
+MOST_IN_DENSITY = 200_000
+_MOST_POINTS = 3000
+_MOST_FARTHEST = 300
+_MOST_EPISODES = 50
+_MOST_LABELS = 12
+_OWN_BYTES = 60 << 20  # the samples as they are renewed, the page, and Arrow's functions for text
+
+
+@dataclass
+class Alarms:
+    """What a baseline found."""
+
+    peaks: Peaks = field(default_factory=Peaks)
+    count: int = 0
+    idle: int = 0
+    blamed: Counter[str] = field(default_factory=Counter)  # how often each sensor was the first cause
+    episodes: int = 0
+    longest: list[Episode] = field(default_factory=list)
+
+    def note(self, ended: Iterable[Episode]) -> None:
+        new = list(ended)
+        self.episodes += len(new)
+        self.longest = heapq.nlargest(_MOST_EPISODES, [*self.longest, *new], key=lambda episode: episode.alarms)
+
+
+@dataclass
+class Survey:
+    """Kept rows have `row`, `scores`, `time`, `labels` and, where they were judged, the columns of a verdict."""
+
+    sources: list[str]
+    labels: list[str]  # the names of the columns of `labels`
+    color: str | None = None
+    date_order: str | None = None
+    rows: int = 0
+    scored: int = 0  # those that were chosen, and have finite scores
+    sample: Least = field(default_factory=lambda: Least(_MOST_POINTS))
+    crowd: Least = field(default_factory=lambda: Least(MOST_IN_DENSITY))  # scores alone
+    farthest: Least = field(default_factory=lambda: Least(_MOST_FARTHEST))
+    alarms: Alarms | None = None
+
+
+@dataclass(frozen=True)
+class _Seen:
+    block: Block  # with the leading scores for values
+    verdicts: Verdicts | None
+    shade: Table | None  # the fitted column that gives the colour
+
+
+def steps_for(record: Record, reading: Reading) -> Steps:
+    """A report shows rows like those of the model, so it keeps the model's --where."""
+    return monitor.steps_for(record, reading)
+
+
+def survey(
+    record: Record,
+    model: Model,
+    sources: Sequence[Source],
+    steps: Steps,
+    color: str | None,
+    budget: Budget,
+    reporter: Reporter,
+) -> Survey:
+    sources = binding.prepared(sources, steps.reading)
+    binding.bind(sources, steps, labelled=True)
+    times = monitor.time_columns(sources[0], steps)
+    labels = _label_names(sources, steps, times, color)
+    order = steps.reading.date_order or sources[0].date_order
+    found = Survey([source.name for source in sources], labels, color, order)
+    watch = monitor.watch_of(record, model, Alarming()) if record.limits else None
+    found.alarms = Alarms() if watch else None
+    shade = steps.columns.names.index(color) if color in steps.columns.names else None
+
+    def look(block: Block) -> _Seen:
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores = model.transform(block.values)[:, :DRAWN_SCORES].copy()
+        return _Seen(
+            replace(block, values=scores),
+            watch.baseline.verdicts(dense(block.values), block.kept) if watch else None,
+            None if shade is None else dense(block.values[:, [shade]])[:, 0],
+        )
+
+    sparse = watch is None and all(source.sparse for source in sources)
+    needs = apply.needs_of(apply.scoring(record, model, steps.reading), sparse=sparse)
+    forms = 8 * 8 * len(model.mean) ** 2 if watch else 0
+    needs = replace(needs, alone=needs.alone + forms, shared=needs.shared + forms, per_row=needs.per_row + 200)
+    plan = replace(budget, used=budget.used + _OWN_BYTES).require(needs, sources, "This report")
+    random = np.random.default_rng(0)
+    for seen in apply.map_blocks(look, sources, steps, plan, reporter):
+        if len(seen.block):
+            _add(found, seen, times, watch, model, random)
+    for source in sources:
+        for remark in source.remarks:
+            reporter.warn(remark)
+    if not found.rows:
+        raise NoRowsError(f"{listed(found.sources)}: there are no rows to read.")
+    if watch and found.alarms:
+        found.alarms.note(filter(None, [watch.episodes.active]))
+    return found
+
+
+def _label_names(sources: Sequence[Source], steps: Steps, times: list[str], color: str | None) -> list[str]:
+    """The labels to keep, the one for the colour first."""
+    schemas = apply.label_schemas(sources, steps.reading)
+    names = list(dict.fromkeys(name for schema in schemas for name in schema.names))
+    if color is not None and color not in (*names, *steps.columns.names):
+        raise SettingsError(
+            f"There is no column {color!r} to colour by. There are {listed([*names, *steps.columns.names], 12)}."
+        )
+    others = [name for name in names if name != color and name not in times]
+    return [*([] if color is None else [color]), *others][:_MOST_LABELS]
+
+
+def _add(
+    found: Survey, seen: _Seen, times: list[str], watch: Watch | None, model: Model, random: np.random.Generator
+) -> None:
+    block, verdicts = seen.block, seen.verdicts
+    scores = block.values
+    columns: Rows = {"row": found.rows + np.arange(1, len(block) + 1), "scores": scores}
+    columns |= verdicts.columns() if verdicts else {}
+    found.rows += len(block)
+
+    def fetch(places: Table) -> Rows:
+        labels = np.empty((len(places), len(found.labels)), object)
+        for index, name in enumerate(found.labels):
+            fitted = seen.shade if name == found.color else None
+            labels[:, index] = _texts(block, name, places) if fitted is None else [f"{x:.9g}" for x in fitted[places]]
+        return taken(columns, places) | {"labels": labels, "time": _times(block, times, places)}
+
+    shown = (np.abs(scores) < 1e150).all(axis=1) & (True if block.kept is None else block.kept)
+    found.scored += int(shown.sum())
+    keys = np.where(shown, random.random(len(block)), np.inf)
+    found.sample.add(keys, fetch)
+    found.crowd.add(keys, lambda places: {"scores": scores[places]})
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        spread = 1 if model.whiten else model.explained_variance[:DRAWN_SCORES]
+        distance = np.nansum(scores**2 / spread, axis=1)
+    found.farthest.add(np.where(shown, -distance, np.inf), fetch)
+    if watch and verdicts and (alarms := found.alarms):
+        events = watch.feed(block, partial(monitor.time_label, block, times), verdicts).events
+        alarms.note(episode for episode in events if episode.cleared)
+        alarms.count += int(verdicts.alarm.sum())
+        alarms.idle += int(verdicts.idle.sum())
+        alarms.blamed.update(each.partition("; ")[0] for each in verdicts.causes[verdicts.alarm])
+        alarms.peaks.add(columns, lambda places: taken(columns, places) | {"time": _times(block, times, places)})
+
+
+def _times(block: Block, names: list[str], places: Table) -> Table:
+    parts = zip(*(_texts(block, name, places) for name in names), strict=True)
+    return np.array([" ".join(part).strip() for part in parts] if names else [""] * len(places), object)
+
+
+def _texts(block: Block, name: str, places: Table) -> list[str]:
+    if block.labels is None or name not in block.labels.column_names or not len(places):
+        return [""] * len(places)
+    import pyarrow as pa
+
+    # Arrow loads pandas when it is given a NumPy array, so the places go as a buffer.
+    indices = pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places.astype(np.int64))])
+    return ["" if cell is None else shortened(str(cell)) for cell in block.labels[name].take(indices).to_pylist()]

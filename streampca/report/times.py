@@ -1,0 +1,33 @@
+"""Time labels as the values of an axis."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streampca.blocks import Table
+from streampca.errors import InputError
+
+
+def moments(texts: Table, order: str | None = None) -> Table | None:
+    """The times that labels stand for. None unless every one is a date that can be read in one way only."""
+    if not len(texts) or not all(texts):
+        return None
+    import pyarrow as pa
+
+    from streampca.steps.times import to_times
+
+    try:
+        times = to_times(pa.table({"time": pa.array(texts.tolist(), pa.string())}), order).astype("datetime64[ns]")
+    except InputError:
+        return None
+    # Seconds since a run began, and times of day, are read as dates in 1970.
+    return None if (times.astype("datetime64[Y]") == np.datetime64("1970")).all() else times
+
+
+def written(times: Table) -> list[str]:
+    """
+    >>> written(np.array(["2024-03-01T12:00:00"], "datetime64[ns]"))
+    ['2024-03-01 12:00']
+    """
+    unit = next((unit for unit in ("D", "m", "s") if (times.astype(f"datetime64[{unit}]") == times).all()), "ms")
+    return [str(time).replace("T", " ") for time in times.astype(f"datetime64[{unit}]")]
