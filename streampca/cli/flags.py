@@ -107,7 +107,17 @@ def build_parser() -> argparse.ArgumentParser:
         "-o", "--output", required=True, metavar="OUT", help="a .csv, .tsv or .parquet, or - for standard output"
     )
 
-    command("demo", "demo.demo", "fit a generated file that is several times the memory budget")
+    drawing = (*Reading.model_fields, "memory", "workers", "partial")
+    sub = command("report", "reporting.report", "draw a model, and any rows, in one HTML file", drawing)
+    sub.add_argument("model", metavar="MODEL")
+    sub.add_argument("sources", nargs="*", metavar="SOURCE", help=_SOURCE_HELP)
+    sub.add_argument("-o", "--output", required=True, metavar="FILE.html", help="the page to write")
+    sub.add_argument("--color", metavar="COLUMN", help="colour rows by this; by default a label, or the time")
+
+    sub = command("demo", "demo.demo", "take a tour on generated plant data")
+    sub.add_argument("-o", "--output", default="streampca-demo.html", metavar="FILE.html", help="the report it leaves")
+    sub.add_argument("--live", action="store_true", help="instead, serve the dashboard with a simulated feed")
+    sub.add_argument("--port", type=int, default=8000, help="for --live; 0 takes any that is free (default: 8000)")
     return parser
 
 
