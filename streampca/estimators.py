@@ -25,6 +25,8 @@ from streampca.jobs.plan import Budget
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
 from streampca.model import Model
+from streampca.report import notebook
+from streampca.report.document import Report, report_of_data
 from streampca.settings import Fitting, Reading, Running, check_names
 from streampca.sources.base import Source
 from streampca.sources.objects import is_lazy, is_single_pass, sources_of
@@ -170,6 +172,15 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         if path is None:
             raise SettingsError("save needs a path, since store is None.")
         save(Store(path), self._fitted.snapshot, overwrite=overwrite or self.overwrite)
+
+    def report(self, X: Any = None, *, color: str | None = None) -> Report:
+        """Sentences and Plotly figures about the model and, if given, the rows `X`, coloured by a column."""
+        return report_of_data(self._fitted.record, self._model, X, color, self._settings)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if not self.__sklearn_is_fitted__():
+            return dict(super()._repr_mimebundle_(**options))
+        return {"text/plain": repr(self), "text/html": notebook.summary(self._fitted.record, self._model)}
 
     def get_covariance(self) -> Matrix:
         """The covariance under probabilistic PCA, in the units of the input."""

@@ -20,6 +20,8 @@ from streampca.jobs.merge import save
 from streampca.jobs.plan import Budget
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
+from streampca.report import notebook
+from streampca.report.document import Report, report_of_data
 from streampca.settings import Alarming, Fitting, Reading, Running, check_names
 from streampca.sources.objects import sources_of
 from streampca.steps.pipeline import Pipeline
@@ -116,6 +118,15 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         """Store the baseline. To keep the state of a feed as well, pickle the monitor."""
         save(Store(path), lambda: self._fitted, overwrite=overwrite)
+
+    def report(self, X: Any = None, *, color: str | None = None) -> Report:
+        """Sentences and Plotly figures about the baseline and, if given, the control charts of the rows `X`."""
+        return report_of_data(self._fitted.record, self._fitted.model, X, color, self._settings)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if "_state" not in vars(self):
+            return dict(super()._repr_mimebundle_(**options))
+        return {"text/plain": repr(self), "text/html": notebook.summary(self._fitted.record, self._fitted.model)}
 
     @property
     def episodes_(self) -> list[Episode]:
