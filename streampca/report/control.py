@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from streampca.analyses.episodes import Episode
+from streampca.blocks import Table, Vector
 from streampca.report.figure import BLUE, INK, ORANGE, RED, Figure, Spec, axis, layout, literal, numbers
 from streampca.report.loadings import named_bars
 from streampca.report.thinning import Peaks
-from streampca.report.times import moments, written
+from streampca.report.times import timeline
 
 _STATISTICS = {
     "t2": ("T²", "how far each row is from the centre, along the usual ways of varying"),
@@ -25,9 +26,8 @@ _MOST_BLAMED = 12
 def control_charts(peaks: Peaks, episodes: Sequence[Episode], date_order: str | None = None) -> list[Figure]:
     """`episodes` are shaded, and the first few named."""
     rows = peaks.rows
-    times = moments(rows["time"], date_order)
-    timed = times is not None and times[-1] > times[0] and bool((times[1:] >= times[:-1]).all())
-    x = np.array(written(times) if timed and times is not None else rows["row"].tolist(), object)
+    times = timeline(rows["time"], date_order)
+    x = np.array(times or rows["row"].tolist(), object)
     shapes, notes = _episode_marks(rows["row"], x, episodes)
     thinned = f"Of each {peaks.width:,} rows the first and the highest are drawn, and an alarm if there is one."
     figures = []
@@ -52,8 +52,8 @@ def control_charts(peaks: Peaks, episodes: Sequence[Episode], date_order: str | 
                 hovertemplate="%{x}: %{y:.4g}<br>%{text}",
             ),
         ]
-        across = axis("time", type="date") if timed else axis("row")
-        up = axis(f"{symbol} (log scale)", type="log", dtick=1)
+        across = axis("time", type="date") if times else axis("row")
+        up = axis(f"{symbol} (log scale)", type="log", tickformat=",~g", dtick=_log_ticks(np.append(values, limit)))
         frame = layout(across, up, height=290, showlegend=True, shapes=shapes, annotations=notes)
         caption = " ".join([*(["Episodes are shaded."] if shapes else []), *([thinned] if peaks.width > 1 else [])])
         figures.append(Figure(name, f"{symbol}: {meaning}", traces, frame, caption, wide=True))
@@ -62,23 +62,31 @@ def control_charts(peaks: Peaks, episodes: Sequence[Episode], date_order: str | 
 
 def causes(blamed: Counter[str]) -> Figure:
     names, counts = zip(*blamed.most_common(_MOST_BLAMED), strict=True)
-    trace, frame = named_bars(names, np.array(counts), "alarms with this sensor as their first cause")
-    return Figure("causes", "The sensors behind the alarms", [trace], frame, wide=True)
+    trace, frame = named_bars(names, np.array(counts), "alarms")
+    return Figure(
+        "causes", "The sensors behind the alarms", [trace], frame, "Each alarm counts for its first cause.", wide=True
+    )
 
 
-def _trace(name: str, x: Any, y: Any, **more: Any) -> Spec:
+def _log_ticks(values: Vector) -> int | str:
+    """At 1, 2 and 5 where the range is short, and otherwise at powers of ten."""
+    decades = np.ptp(np.log10(values[np.isfinite(values) & (values > 0)].tolist() or [1]))
+    return "D2" if decades < 2.2 else int(decades // 7 + 1)
+
+
+def _trace(name: str, x: Table, y: Vector, **more: Any) -> Spec:
     return {"type": "scatter", "name": name, "x": x.tolist(), "y": numbers(y, 5), **more}
 
 
-def _episode_marks(numbers: Any, x: Any, episodes: Sequence[Episode]) -> tuple[list[Spec], list[Spec]]:
+def _episode_marks(rows: Table, x: Table, episodes: Sequence[Episode]) -> tuple[list[Spec], list[Spec]]:
     shapes: list[Spec] = []
     notes: list[Spec] = []
     named: list[float] = []
     for episode in episodes:
-        if episode.last < numbers[0] or episode.first > numbers[-1]:
+        if episode.last < rows[0] or episode.first > rows[-1]:
             continue
-        start = max(int(np.searchsorted(numbers, episode.first, "right")) - 1, 0)
-        stop = min(int(np.searchsorted(numbers, episode.last)), len(x) - 1)
+        start = max(int(np.searchsorted(rows, episode.first, "right")) - 1, 0)
+        stop = min(int(np.searchsorted(rows, episode.last)), len(x) - 1)
         shade = {"fillcolor": ORANGE, "opacity": 0.25, "line": {"color": ORANGE, "width": 1}, "layer": "below"}
         shapes.append({"type": "rect", "x0": x[start], "x1": x[stop], "y0": 0, "y1": 1, "yref": "paper", **shade})
         share = start / len(x)

@@ -101,7 +101,7 @@ def report_of(
     sections.append(Section("Loadings", loadings(record, model), "How much each column counts in each component."))
     if sources:
         seen = survey(record, model, sources, steps_for(record, reading), color, budget, reporter)
-        origin = f"The rows of {listed(map(shortened, seen.sources), 3)}."
+        origin = f"The rows of {listed((shortened(Path(name).name) for name in seen.sources), 3)}."
         sections.append(Section("Scores", score_figures(record, model, seen), origin))
         if not seen.scored:
             sentences.append("No row was chosen, so there are no scores to draw.")

@@ -17,6 +17,12 @@ INK, GREY, RULE = "#1f2933", "#8b949e", "#e6e9ed"
 LONGEST_TEXT = 40
 
 Spec = dict[str, Any]
+LINES: tuple[Spec, ...] = (
+    {"color": BLUE},
+    {"color": ORANGE, "dash": "dash"},
+    {"color": GREEN, "dash": "dot"},
+    {"color": PINK, "dash": "dashdot"},
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ def layout(x: Spec, y: Spec, **more: Any) -> Spec:
         "plot_bgcolor": "white",
         "hovermode": "closest",
         "showlegend": False,
-        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "itemsizing": "constant"},
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
         **more,
     }
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from streampca.analyses.episodes import Episode
 from streampca.errors import counted
+from streampca.jobs.binding import columns_of
 from streampca.model import Model
 from streampca.report.figure import shortened
-from streampca.report.loadings import strongest
+from streampca.report.loadings import is_mapped, strongest_sensors
 from streampca.report.survey import Alarms, Survey
 from streampca.store.snapshot import Record
 
@@ -32,7 +33,7 @@ def about_model(record: Record, model: Model) -> Iterator[str]:
         return
     enough = min(int(np.searchsorted(shares, _ENOUGH)) + 1, len(shares))
     more = f", and the first {enough:,} hold {shares[enough - 1]:.1%}" if enough > 1 else ""
-    leaders = "" if record.grid else f" PC1 is led by {in_words(leading_columns(record, model, 0))}."
+    leaders = "" if is_mapped(record) else f" PC1 is led by {in_words(leading_columns(record, model, 0))}."
     yield f"The first component holds {shares[0]:.1%} of the {quantity(record)}{more}.{leaders}"
     lopsided = np.abs(model.components[0]).max() ** 2 > _DOMINANT and shares[0] > 0.5 and len(record.columns) > 2
     if lopsided and not record.settings.standardize and quantity(record) == "variance":
@@ -48,8 +49,11 @@ def quantity(record: Record) -> str:
 
 def leading_columns(record: Record, model: Model, index: int) -> list[str]:
     component = model.components[index]
-    places = strongest(component, 3)
-    names = [record.columns[place] for place in places if abs(component[place]) >= abs(component[places[0]]) / 2]
+    places = strongest_sensors(record, component, 3)
+    sensors = columns_of(record).names
+    names = [
+        sensors[place % len(sensors)] for place in places if abs(component[place]) >= abs(component[places[0]]) / 2
+    ]
     return [shortened(name) if record.named else f"column {name}" for name in names]
 
 
@@ -62,7 +66,7 @@ def about_alarms(survey: Survey, alarms: Alarms, false_alarms: float) -> Iterato
     )
     if alarms.longest:
         worst = alarms.longest[0]
-        subject = "It" if alarms.episodes == 1 else "The longest"
+        subject = "That episode" if alarms.episodes == 1 else "The longest"
         yield f"{subject} runs from {' to '.join(span_of(worst))}, and points to {in_words(worst.causes)}."
 
 

@@ -52,17 +52,33 @@ def strongest(values: Vector, count: int) -> list[int]:
     return [int(place) for place in order if np.isfinite(values[place])]
 
 
-def _way_to_draw(record: Record) -> Callable[[Vector], Drawing]:
+def strongest_sensors(record: Record, values: Vector, count: int) -> list[int]:
+    """Likewise, but of a sensor's lags only the strongest, since they would crowd out the other sensors."""
+    by_lag = np.nan_to_num(np.abs(values), nan=-1).reshape((record.settings.lags or 0) + 1, -1)
+    places = by_lag.argmax(axis=0) * by_lag.shape[1] + np.arange(by_lag.shape[1])
+    return [int(places[sensor]) for sensor in strongest(values[places], count)]
+
+
+def is_mapped(record: Record) -> bool:
+    return len(_long_axes(record)) >= 2
+
+
+def _long_axes(record: Record) -> list[str]:
     grid = record.grid
-    if grid is not None and len(grid.cells) == len(record.columns):
-        long_axes = [name for name, size in grid.axes.items() if size > 1]
+    if grid is None or len(grid.cells) != len(record.columns):
+        return []
+    return [name for name, size in grid.axes.items() if size > 1]
+
+
+def _way_to_draw(record: Record) -> Callable[[Vector], Drawing]:
+    if (grid := record.grid) and (long_axes := _long_axes(record)):
         if len(long_axes) >= 2:
             return partial(_map, grid, long_axes)
-        if long_axes and len(record.columns) > _MOST_BARS and (along := _along(grid, long_axes[0])) is not None:
+        if len(record.columns) > _MOST_BARS and (along := _along(grid, long_axes[0])) is not None:
             return partial(_curve, along[list(grid.cells)], _axis_title(grid, long_axes[0]))
     if spectrum := _spectrum(record.columns, named=record.named):
         return partial(_curve, *spectrum)
-    return partial(_bars, record.columns)
+    return partial(_bars, record)
 
 
 def _spectrum(names: Sequence[str], *, named: bool) -> tuple[Vector, str] | None:
@@ -82,11 +98,14 @@ def _spectrum(names: Sequence[str], *, named: bool) -> tuple[Vector, str] | None
     return places, f"column {before}…{after}" if before else f"column ({after.strip()})" if after else "column"
 
 
-def _bars(names: Sequence[str], values: Vector) -> Drawing:
+def _bars(record: Record, values: Vector) -> Drawing:
     known = np.flatnonzero(np.isfinite(values)).tolist()
-    places = known if len(known) <= _MOST_BARS else strongest(values, _MOST_BARS)
-    trace, frame = named_bars([names[place] for place in places], values[places], "loading")
-    return trace, frame, f"The {len(places)} strongest of {len(known):,} columns." if len(places) < len(known) else ""
+    places = known if len(known) <= _MOST_BARS else strongest_sensors(record, values, _MOST_BARS)
+    trace, frame = named_bars([record.columns[place] for place in places], values[places], "loading")
+    if len(places) == len(known):
+        return trace, frame, ""
+    which = "sensors, each at its strongest lag" if record.settings.lags else f"of {len(known):,} columns"
+    return trace, frame, f"The {len(places)} strongest {which}."
 
 
 def named_bars(names: Sequence[str], values: Vector, quantity: str) -> tuple[Spec, Spec]:

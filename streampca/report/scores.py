@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from streampca.model import Model
 from streampca.report.colouring import Colouring, colouring, points, row_names
 from streampca.report.figure import (
     INK,
+    LINES,
     RED,
     Figure,
     Spec,
@@ -24,13 +24,15 @@ from streampca.report.figure import (
     numbers,
     shortened,
 )
-from streampca.report.loadings import strongest
+from streampca.report.loadings import is_mapped, strongest_sensors
 from streampca.report.survey import MOST_IN_DENSITY, Survey
 from streampca.report.thinning import Rows
+from streampca.report.times import timeline
 from streampca.store.snapshot import Record
 
 _BINS = 100
 _MOST_ARROWS = 8
+_SHORTEST = 0.15  # of the longest arrow; a shorter one would be hidden by its name
 
 
 def score_figures(record: Record, model: Model, survey: Survey) -> list[Figure]:
@@ -49,7 +51,9 @@ def score_figures(record: Record, model: Model, survey: Survey) -> list[Figure]:
         else scatter(model, rows, other, colours, caption)
         for other in range(1, count)
     ]
-    return [*plots, _biplot(record.columns, model, rows, colours, caption)]
+    # A grid's cells are too many for arrows, and its maps say the same.
+    biplot = [] if is_mapped(record) else [_biplot(record, model, rows, colours, caption)]
+    return [*plots, *biplot, *_over_time(model, survey, rows)]
 
 
 def sampled(drawn: int, rows: int) -> str:
@@ -94,11 +98,25 @@ def _density(model: Model, survey: Survey, other: int) -> Figure:
     return _against_first(other, [cells, far], plane(model, other, height=400), caption)
 
 
-def _biplot(names: Sequence[str], model: Model, rows: Rows, colours: Colouring, caption: str) -> Figure:
-    scores = rows["scores"][:, :2]
+def _over_time(model: Model, survey: Survey, rows: Rows) -> list[Figure]:
+    if (times := timeline(rows["time"], survey.date_order)) is None:
+        return []
+    common = {"type": "scatter", "mode": "lines", "x": times}
+    traces = [
+        common | {"name": component_title(model, index), "y": numbers(scores), "line": line | {"width": 1.3}}
+        for index, (scores, line) in enumerate(zip(rows["scores"].T[:2], LINES, strict=False))
+    ]
+    frame = layout(axis("time", type="date"), axis("score"), showlegend=True, height=300)
+    return [Figure("scores_in_time", "Scores over time", traces, frame, f"{sampled(len(times), survey.scored)}.", True)]
+
+
+def _biplot(record: Record, model: Model, rows: Rows, colours: Colouring, caption: str) -> Figure:
+    names, scores = record.columns, rows["scores"][:, :2]
     # Each arrow is the column's covariance with the two standardized scores, stretched to suit the points.
     arrows = model.components[:2].T * np.sqrt(model.explained_variance[:2])
-    chosen = strongest(np.linalg.norm(arrows, axis=1), _MOST_ARROWS)
+    chosen = strongest_sensors(record, np.linalg.norm(arrows, axis=1), _MOST_ARROWS)
+    lengths = np.linalg.norm(model.components[:2, chosen], axis=0)
+    chosen = [place for place, length in zip(chosen, lengths, strict=True) if length >= _SHORTEST * lengths.max()]
     tips, reach = arrows[chosen], np.quantile(np.abs(scores), 0.99, axis=0)
     extent = np.abs(tips).max(axis=0)
     tips *= min((far / most for far, most in zip(reach, extent, strict=True) if far > 0 and most > 0), default=1)
@@ -116,7 +134,7 @@ def _biplot(names: Sequence[str], model: Model, rows: Rows, colours: Colouring, 
     }
     span = np.ptp(np.vstack([scores, tips, [0, 0]]), axis=0)
     notes = _arrow_names([names[place] for place in chosen], tips, np.where(span > 0, span, 1))
-    which = "the columns" if len(chosen) == len(names) else f"the {len(chosen)} columns that these components show best"
+    which = "the columns" if len(chosen) == len(names) else "the columns that these components show best"
     return Figure(
         "biplot",
         "Biplot",

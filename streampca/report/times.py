@@ -24,6 +24,14 @@ def moments(texts: Table, order: str | None = None) -> Table | None:
     return None if (times.astype("datetime64[Y]") == np.datetime64("1970")).all() else times
 
 
+def timeline(texts: Table, order: str | None = None) -> list[str] | None:
+    """The times for an axis, if they run forward and tell most rows apart."""
+    if (times := moments(texts, order)) is None:
+        return None
+    steps = np.diff(times.astype(np.int64))
+    return written(times) if (steps >= 0).all() and 2 * np.count_nonzero(steps) > len(steps) else None
+
+
 def written(times: Table) -> list[str]:
     """
     >>> written(np.array(["2024-03-01T12:00:00"], "datetime64[ns]"))

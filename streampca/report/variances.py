@@ -8,10 +8,9 @@ import numpy as np
 
 from streampca.analyses.drift import DriftPoint
 from streampca.model import Model
-from streampca.report.figure import BLUE, GREEN, ORANGE, PINK, RED, Figure, axis, layout, numbers
+from streampca.report.figure import BLUE, LINES, RED, Figure, axis, layout, numbers
 
 _MOST_BARS = 100
-_LINES = ((BLUE, "solid"), (ORANGE, "dash"), (GREEN, "dot"), (PINK, "dashdot"))
 
 
 def scree(model: Model, quantity: str) -> Figure:
@@ -43,9 +42,9 @@ def drift(history: Sequence[DriftPoint]) -> list[Figure]:
         | {
             "name": f"PC{index + 1}",
             "y": numbers([point.variances[index] if index < len(point.variances) else None for point in history]),
-            "line": {"color": colour, "dash": dash},
+            "line": line,
         }
-        for index, (colour, dash) in enumerate(_LINES[: len(history[-1].variances)])
+        for index, line in enumerate(LINES[: len(history[-1].variances)])
     ]
     angles = common | {"name": "angle", "y": numbers([point.angle for point in history]), "line": {"color": BLUE}}
     x = axis("rows in the model")
