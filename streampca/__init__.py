@@ -15,16 +15,18 @@ from streampca.errors import (
 )
 
 if TYPE_CHECKING:
-    from streampca.estimators import StreamingPCA, load
+    from streampca.estimators import CorrespondenceAnalysis, RobustPCA, StreamingPCA, load
     from streampca.monitors import Monitor
 
 __all__ = [
     "ClusterError",
     "ConflictError",
+    "CorrespondenceAnalysis",
     "DamagedStoreError",
     "InputError",
     "MemoryLimitError",
     "Monitor",
+    "RobustPCA",
     "SettingsError",
     "StoreError",
     "StreamPCAError",

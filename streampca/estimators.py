@@ -7,16 +7,21 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
 import sklearn.exceptions
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from streampca.analyses import correspondence
+from streampca.analyses.judge import Verdicts
 from streampca.blocks import Matrix, Table, Vector, quotient
 from streampca.errors import ConflictError, InputError, SettingsError, StreamPCAError
-from streampca.jobs import apply
-from streampca.jobs.binding import model_columns, new_columns, prepared
+from streampca.jobs import apply, covariance, monitor
+from streampca.jobs.binding import bind, model_columns, new_columns, prepared
+from streampca.jobs.correspondence import empty_rows
+from streampca.jobs.describe import variance_split
 from streampca.jobs.fill import filling
 from streampca.jobs.fit import fit
 from streampca.jobs.live import Live
@@ -25,7 +30,7 @@ from streampca.jobs.plan import Budget
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
 from streampca.model import Model
-from streampca.settings import Fitting, Reading, Running, check_names
+from streampca.settings import Alarming, Fitting, Reading, Running, Selecting, check_names
 from streampca.sources.base import Source
 from streampca.sources.objects import is_lazy, is_single_pass, sources_of
 from streampca.store.generations import Store
@@ -74,6 +79,8 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         row_weights: str | None = None,
         lags: int | None = None,
         area_weights: bool = False,
+        regress_out: Any = None,
+        explain_by: Any = None,
         tolerance: float = 1e-4,
         passes: int | None = None,
         columns: Any = None,
@@ -97,6 +104,8 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.row_weights = row_weights
         self.lags = lags
         self.area_weights = area_weights
+        self.regress_out = regress_out
+        self.explain_by = explain_by
         self.tolerance = tolerance
         self.passes = passes
         self.columns = columns
@@ -171,6 +180,28 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             raise SettingsError("save needs a path, since store is None.")
         save(Store(path), self._fitted.snapshot, overwrite=overwrite or self.overwrite)
 
+    def select(
+        self, n: int | None = None, *, share: float | None = None, keep: Any = (), avoid: Any = ()
+    ) -> covariance.Sensors:
+        """Choose `n` columns from which `fill` best estimates the others, or enough for a `share` of the variance."""
+        asked = Selecting.pick({"sensors": n, "share": share, "keep": keep, "avoid": avoid})
+        covariance.check_selectable(self._fitted.record, Budget(Running.pick(self._settings)))
+        return covariance.select(self._fitted.snapshot(), asked)
+
+    def variance_along(self, q: Any) -> Any:
+        """qᵀRq for a direction q, or for each row of a matrix. q is in the units of `components_`, of any length."""
+        width = self.components_.shape[1]
+        try:
+            directions = np.array(q, dtype=np.float64, ndmin=2)
+        except (TypeError, ValueError):
+            directions = np.zeros(0)
+        if directions.shape[1:] != (width,) or not (np.isfinite(directions).all() and directions.any(axis=1).all()):
+            raise InputError(f"A direction takes {width:,} finite numbers, one for each column, and not all zero.")
+        directions /= np.abs(directions).max(axis=1, keepdims=True)
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        variances = covariance.variance_along(self._fitted.snapshot(), directions)
+        return float(variances[0]) if np.ndim(q) == 1 else variances
+
     def get_covariance(self) -> Matrix:
         """The covariance under probabilistic PCA, in the units of the input."""
         model = self._model
@@ -217,6 +248,13 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     @property
     def noise_variance_(self) -> float:
         return self._model.noise_variance
+
+    @property
+    def variance_split_(self) -> dict[str, float]:
+        """The total variance of the analysed columns, and its removed, explained and residual parts."""
+        if self._model.constraint is None:
+            raise AttributeError("variance_split_ is set only with regress_out or explain_by.")
+        return variance_split(self._model.constraint)
 
     @property
     def error_bound_(self) -> float | None:
@@ -308,6 +346,152 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return tags
 
 
+class RobustPCA(StreamingPCA):
+    """PCA that outliers cannot pull aside. `analysis` is "robust", or "rapca" for projection pursuit alone.
+
+    >>> rows = np.random.default_rng(0).standard_normal((200, 3)) * [5, 1, 1]
+    >>> rows[:20, 2] += 100
+    >>> pca = RobustPCA(n_components=1).fit(rows)
+    >>> int(np.abs(pca.components_[0]).argmax()), bool(pca.monitor(rows).alarm[:20].all())
+    (0, True)
+
+    It reads its rows more than once, so it refuses iterators, `partial_fit` and `merge`.
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | None = None,
+        *,
+        analysis: str = "robust",
+        whiten: bool = False,
+        standardize: bool = False,
+        lags: int | None = None,
+        area_weights: bool = False,
+        columns: Any = None,
+        exclude: Any = None,
+        read: Mapping[str, Any] | None = None,
+        store: Path | None = None,
+        overwrite: bool = False,
+        memory: int | str = "1GB",
+        workers: int | None = None,
+        checkpoint_every: float | None = None,
+    ) -> None:
+        super().__init__(
+            n_components,
+            whiten=whiten,
+            standardize=standardize,
+            lags=lags,
+            area_weights=area_weights,
+            columns=columns,
+            exclude=exclude,
+            read=read,
+            store=store,
+            overwrite=overwrite,
+            memory=memory,
+            workers=workers,
+            checkpoint_every=checkpoint_every,
+        )
+        self.analysis = analysis
+
+    def monitor(self, X: Any) -> Verdicts:
+        """Each row's squared score distance (`t2`) and orthogonal distance (`q`), and whether it is an outlier."""
+        record, reading = self._fitted.record, Reading.pick(self._settings)
+        watch, steps = monitor.watch_of(record, self._model, Alarming()), monitor.steps_for(record, reading)
+        sources = prepared(sources_of(X, steps.reading), steps.reading)
+        with self._as_in_scikit_learn(sources[0], self.n_features_in_):
+            bind(sources, steps, labelled=True)
+        found = monitor.findings(watch, sources, steps, Budget(Running.pick(self._settings)), Reporter())
+        parts = [findings.verdicts for _, findings in found]
+        return Verdicts.joined(parts or [watch.judge.verdicts(self.components_[:0])])
+
+    @property
+    def var_(self) -> Vector:
+        """Each column's variance among the rows that are not outliers."""
+        return self._model.variance
+
+    def _request(self, X: Any, sample_weight: Any) -> Request:
+        request = super()._request(X, sample_weight)
+        if not request.fitting.robust:
+            raise SettingsError(f"analysis cannot be {self.analysis!r} here: give 'robust' or 'rapca'.")
+        return request
+
+
+class CorrespondenceAnalysis(StreamingPCA):
+    """Correspondence analysis of a table of counts. `transform` gives rows' principal coordinates.
+
+    >>> analysis = CorrespondenceAnalysis().fit([[30, 10], [10, 30]])
+    >>> analysis.explained_variance_.round(9), round(analysis.chi_square_, 9)
+    (array([0.25]), 20.0)
+
+    `explained_variance_` holds the principal inertias, and `whiten` makes the coordinates standard ones.
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | None = None,
+        *,
+        whiten: bool = False,
+        columns: Any = None,
+        exclude: Any = None,
+        read: Mapping[str, Any] | None = None,
+        store: Path | None = None,
+        overwrite: bool = False,
+        memory: int | str = "1GB",
+        workers: int | None = None,
+        checkpoint_every: float | None = None,
+        scheduler: str | None = None,
+    ) -> None:
+        super().__init__(
+            n_components,
+            whiten=whiten,
+            columns=columns,
+            exclude=exclude,
+            read=read,
+            store=store,
+            overwrite=overwrite,
+            memory=memory,
+            workers=workers,
+            checkpoint_every=checkpoint_every,
+            scheduler=scheduler,
+        )
+
+    @property
+    def total_inertia_(self) -> float:
+        return self._model.total_variance
+
+    @property
+    def chi_square_(self) -> float:
+        return correspondence.chi_square(self._model)[0]
+
+    @property
+    def column_masses_(self) -> Vector:
+        return np.nan_to_num(self._model.mean)
+
+    @property
+    def column_coordinates_(self) -> Matrix:
+        """Principal coordinates, a row for each column; NaN for one with no counts."""
+        return correspondence.column_coordinates(self._model)
+
+    @property
+    def column_contributions_(self) -> Matrix:
+        """Each column's share in the inertia of each dimension."""
+        return correspondence.column_contributions(self._model)
+
+    @property
+    def empty_rows_(self) -> list[str]:
+        """The places of the first few rows that were left out."""
+        return empty_rows(self._fitted.record, self._model)
+
+    @property
+    def _settings(self) -> Mapping[str, Any]:
+        return {**super()._settings, "analysis": "correspondence"}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = True
+        return tags
+
+
 def _active_client() -> Any:
     if "distributed" not in sys.modules:  # then no client can have been made
         return None
@@ -325,6 +509,8 @@ def load(path: Path, *, partial: bool = False) -> StreamingPCA:
 def estimator_of(snapshot: Snapshot) -> StreamingPCA:
     settings = snapshot.record.settings.model_dump()
     settings["n_components"] = None if settings["n_components"] == "all" else settings["n_components"]
-    estimator = StreamingPCA(**settings)
+    settings |= {name: settings[name] or None for name in ("regress_out", "explain_by")}
+    kind = {"pca": StreamingPCA, "correspondence": CorrespondenceAnalysis}.get(settings["analysis"], RobustPCA)
+    estimator = kind(**{name: value for name, value in settings.items() if name in signature(kind).parameters})
     estimator._live = Live.of(snapshot)
     return estimator

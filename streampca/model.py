@@ -7,10 +7,45 @@ from typing import Any
 
 import numpy as np
 
-from streampca.blocks import Matrix, Table, Vector, is_sparse, quotient
+from streampca.blocks import Matrix, Table, Vector, dense, is_sparse, quotient
 
 # A variance below this share of the largest cannot be told from zero in float64.
 RESOLUTION = 1e-14
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """Which columns are covariates, and how they split the variance of the others."""
+
+    removed: tuple[int, ...]
+    explaining: tuple[int, ...]
+    coefficients: Matrix  # from the covariates to the part that they explain, or else to the part that they remove
+    removed_variance: float
+    explained_variance: float
+    residual_variance: float
+
+    @property
+    def covariates(self) -> list[int]:
+        return [*self.removed, *self.explaining]
+
+    def part(self, standard: Matrix) -> Matrix:
+        """What is analysed of centred and scaled rows. A covariate's gap is taken for its mean."""
+        fitted: Matrix = np.nan_to_num(standard[:, self.covariates], posinf=0, neginf=0) @ self.coefficients
+        if self.explaining:
+            return fitted
+        np.subtract(standard, fitted, out=fitted)
+        fitted[:, self.covariates] = 0
+        return fitted
+
+
+@dataclass(frozen=True)
+class Contingency:
+    """What correspondence analysis knows of its table. The model's columns then hold shares of a row's total."""
+
+    grand_total: float
+    gaps: int
+    empty: int  # rows
+    empty_rows: tuple[int, ...]  # the first few, from 0
 
 
 @dataclass(frozen=True)
@@ -33,6 +68,9 @@ class Model:
     center: bool
     whiten: bool
     shift: Vector | float = 0.0  # from the mean of the values that were seen to the estimated mean of all
+    constraint: Constraint | None = None
+    contingency: Contingency | None = None
+    outliers: int | None = None  # how many rows a robust fit left out
 
     @property
     def explained_variance_ratio(self) -> Vector:
@@ -52,27 +90,59 @@ class Model:
         return ~np.isnan(self.mean)
 
     @property
+    def analysed(self) -> Table:
+        """Which columns the components are about: those that had a value and are not covariates."""
+        analysed = self.observed
+        analysed[self.constraint.covariates if self.constraint else []] = False
+        return analysed
+
+    @property
     def noise_variance(self) -> float:
         """The mean variance of the directions that were not kept."""
-        left_out = min(max(self.rows, round(self.divisor) + 1), int(self.observed.sum())) - len(self.components)
+        left_out = min(max(self.rows, round(self.divisor) + 1), int(self.analysed.sum())) - len(self.components)
         return float(quotient(max(self.total_variance - self.explained_variance.sum(), 0), left_out))
 
     def transform(self, rows: Table) -> Matrix:
-        """The scores of rows. A row with gaps is scored from its other columns."""
-        scores = self._sparse_scores(rows) if is_sparse(rows) else self._dense_scores(rows)
-        return quotient(scores, self._deviations) if self.whiten else scores
+        """The scores of rows. A row with gaps is scored from its other columns; one with no counts gets NaN."""
+        return self._scored(rows, measure=False)[0]
 
-    def _sparse_scores(self, rows: Any) -> Matrix:
+    def transform_and_measure(self, rows: Table) -> tuple[Matrix, Vector]:
+        """The scores; and the rows' weight, their squares about the centre, and the squares that the scores lose."""
+        return self._scored(rows, measure=True)
+
+    def _scored(self, rows: Any, *, measure: bool) -> tuple[Matrix, Vector]:
+        weights, sums = np.ones(rows.shape[0]), np.zeros(3)
+        if self.contingency:
+            rows, weights = profiles(rows, self.observed)
+        if is_sparse(rows) and not self.constraint:
+            scores, lengths = self._sparse_scores(rows, measure=measure)
+        else:
+            scores, lengths = self._dense_scores(dense(rows), measure=measure)
+        if measure:
+            with np.errstate(over="ignore", invalid="ignore"):
+                lost = np.maximum(lengths - np.einsum("ij,ij->i", scores, scores), 0)
+                sums = np.array([weights.sum(), weights @ lengths, weights @ lost])
+        scores = quotient(scores, self._deviations) if self.whiten else scores
+        scores[weights == 0] = np.nan
+        return scores, sums
+
+    def _sparse_scores(self, rows: Any, *, measure: bool) -> tuple[Matrix, Vector]:
         """The mean is taken from the scores, so that the rows stay sparse."""
         weights = np.ascontiguousarray((self.components / self.scale).T)
-        scores: Matrix = rows @ weights - self.centre @ weights
+        scores, lengths = rows @ weights - self.centre @ weights, np.zeros(rows.shape[0])
+        if measure:
+            metric, centre = self.observed / self.scale**2, self.centre
+            with np.errstate(over="ignore", invalid="ignore"):
+                lengths = (
+                    rows.astype(np.float64).power(2) @ metric - 2 * (rows @ (metric * centre)) + metric @ centre**2
+                )
         for row in np.flatnonzero(~np.isfinite(scores).all(axis=1)):
-            scores[row] = self._dense_scores(rows[[row]].toarray())[0]
-        return scores
+            scores[[row]], lengths[[row]] = self._dense_scores(rows[[row]].toarray(), measure=measure)
+        return scores, lengths
 
-    def _dense_scores(self, rows: Table) -> Matrix:
-        scores: Matrix = self._standardized(rows) @ self.components.T
-        return scores
+    def _dense_scores(self, rows: Table, *, measure: bool) -> tuple[Matrix, Vector]:
+        standard = self._standardized(rows)
+        return standard @ self.components.T, np.einsum("ij,ij->i", standard, standard) if measure else np.zeros(1)
 
     def fill(self, rows: Table) -> Matrix:
         """The rows with their gaps estimated from the components."""
@@ -83,6 +153,7 @@ class Model:
         standard[:, ~self.observed] = 0
         standard /= self.scale
         with np.errstate(invalid="ignore"):
+            standard = self.constraint.part(standard) if self.constraint else standard
             has_gap = ~np.isfinite(standard.sum(axis=1))
         if has_gap.any():
             standard[has_gap] = fill_gaps(
@@ -116,6 +187,18 @@ class Model:
         """Zero for a direction with no variance, so that whitening does not blow up its rounding."""
         variances = self.explained_variance
         return np.sqrt(np.where(variances > RESOLUTION * variances[0], variances, 0))
+
+
+def profiles(counts: Any, columns: Table | None = None) -> tuple[Any, Vector]:
+    """Each row as shares of its total over these columns, and the totals. A gap counts as zero."""
+    shares = counts.astype(np.float64)
+    np.nan_to_num(shares.data if is_sparse(shares) else shares, copy=False, posinf=0, neginf=0)
+    totals: Vector = shares @ (np.ones(shares.shape[1]) if columns is None else columns.astype(np.float64))
+    if is_sparse(shares):
+        shares.data *= np.repeat(quotient(1, totals), np.diff(shares.indptr))
+    else:
+        shares /= np.where(totals > 0, totals, 1)[:, None]
+    return shares, totals
 
 
 def fill_gaps(rows: Matrix, components: Matrix, variances: Vector, noise: float, steps: int = 60) -> Matrix:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
@@ -11,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, Va
 from streampca.errors import SettingsError
 
 DEFAULT_COMPONENTS = 10
+DEFAULT_SHARE = 0.95  # that select reaches
 
 Method = Literal["exact", "svd", "oja", "gha"]
 SEQUENTIAL = ("oja", "gha")
@@ -112,6 +114,11 @@ class Fitting(Settings):
     area_weights: bool = _setting(
         False, "weight the cells of a grid by the square root of the cosine of their latitude"
     )
+    analysis: Literal["pca", "robust", "rapca", "correspondence"] = _setting(
+        "pca", "pca; robust or rapca, which resist outliers; or correspondence, for counts", "NAME"
+    )
+    regress_out: Names = _setting((), "analyse what remains after least squares on these columns", "LIST")
+    explain_by: Names = _setting((), "analyse the part that these columns explain (redundancy analysis)", "LIST")
     tolerance: float = _setting(1e-4, "the relative error in a variance at which refining stops", "ERROR", gt=0, lt=1)
     passes: int | None = _setting(
         None, "the most passes over the input, the first included; by default 20, or 1 for oja and gha", "N", ge=1
@@ -121,6 +128,19 @@ class Fitting(Settings):
     def open_ended(self) -> bool:
         """Whether the number of components depends on the data."""
         return self.n_components == "all" or isinstance(self.n_components, float)
+
+    @property
+    def robust(self) -> bool:
+        return self.analysis in ("robust", "rapca")
+
+    @property
+    def constrained(self) -> bool:
+        return bool(self.regress_out or self.explain_by)
+
+    @property
+    def ordinary(self) -> bool:
+        """Whether this is plain PCA. Every other analysis needs `exact`, in float64."""
+        return self.analysis == "pca" and not self.constrained
 
     def most_passes(self, method: Method) -> int:
         return self.passes or (1 if method in SEQUENTIAL else 20)
@@ -180,6 +200,17 @@ class Alarming(Settings):
     off_delay: int = _setting(10, "how many quiet rows in a row clear it", "ROWS", ge=1)
 
 
+class Selecting(Settings):
+    """Which sensors `select` chooses."""
+
+    sensors: int | None = _setting(None, "how many columns to choose", "N", ge=1)
+    share: float | None = _setting(
+        None, f"or choose until they explain this share of the variance; by default {DEFAULT_SHARE}", "S", gt=0, le=1
+    )
+    keep: Names = _setting((), "columns that must be among them", "LIST")
+    avoid: Names = _setting((), "columns that cannot be used, though they are still estimated", "LIST")
+
+
 class Running(Settings):
     """How the work is carried out. None of these changes the result beyond rounding."""
 
@@ -194,13 +225,24 @@ class Running(Settings):
     partial: bool = _setting(False, "use a model whose fit has not finished")
 
 
-GROUPS: tuple[type[Settings], ...] = (Fitting, Reading, Alarming, Running)
+GROUPS: tuple[type[Settings], ...] = (Fitting, Reading, Alarming, Selecting, Running)
+SHORT_FLAGS = {"n_components": "-k", "sensors": "-n"}
 
 # A stored summary serves any value of these, so a rerun may change them.
 SOLVE_ONLY = frozenset({"n_components", "tolerance", "passes"})
 
 # Which features cannot be used together, and why.
 _NOT_IN_ORDER = "learns from the rows one after another"
+_ROBUST = ("--analysis robust", "--analysis rapca")
+_COUNTS = ("--analysis correspondence",)
+_CONSTRAINTS = ("--regress-out", "--explain-by")
+_WEIGHTS = ("--half-life", "--row-weights", "sample_weight")
+
+
+def _each(firsts: Iterable[str], seconds: Iterable[str], reason: str) -> dict[tuple[str, str], str]:
+    return dict.fromkeys(product(firsts, seconds), reason)
+
+
 _CONFLICTS = {
     **{(f"--method {method}", other): _NOT_IN_ORDER for method in SEQUENTIAL for other in ("--scheduler", "merge")},
     **{(f"--method {method}", "a share for -k"): "needs a count in advance" for method in SEQUENTIAL},
@@ -218,12 +260,30 @@ _CONFLICTS = {
     ("baseline", "--scheduler"): "reads its rows in order",
     ("--follow", "--scheduler"): "reads on this machine",
     ("--row-weights", "sample_weight"): "already weights the rows",
+    **_each(
+        (*_ROBUST, *_COUNTS, *_CONSTRAINTS, "select"),
+        (f"--method {method}" for method in ("svd", *SEQUENTIAL)),
+        "needs the whole covariance, which only --method exact keeps",
+    ),
+    **_each(_ROBUST, (*_WEIGHTS, "--no-center"), "takes every row alike, about a robust centre"),
+    **_each(_ROBUST, ("--follow", "merge", "partial_fit"), "must read all its rows again when any are added"),
+    **_each(_ROBUST, ("--scheduler",), "draws its sample from the rows in order"),
+    **_each(
+        _COUNTS,
+        (*_WEIGHTS, "--no-center", "--standardize", "--area-weights"),
+        "centres and weights rows and columns by their totals",
+    ),
+    **_each(_COUNTS, ("--lags", "fill", "select"), "models the shares within each row, not the counts"),
+    **_each(_CONSTRAINTS, (*_ROBUST, *_COUNTS), "is least squares on the ordinary covariance"),
+    **_each(_CONSTRAINTS, ("--lags",), "names the columns of one row"),
+    **_each(("baseline",), (*_ROBUST, *_COUNTS, *_CONSTRAINTS), "sets limits for an ordinary PCA"),
+    **_each(("select",), (*_CONSTRAINTS, "--lags"), "chooses among the plain columns of one row"),
 }
 
 
 def check_combination(fitting: Fitting, *features: str) -> None:
     """Refuse settings that have no meaning beside each other, or beside these features."""
-    used = {f"--method {fitting.method}", *features}
+    used = {f"--method {fitting.method}", f"--analysis {fitting.analysis}", *features}
     used |= {
         flag(name) for name in Fitting.model_fields if getattr(fitting, name) != Fitting.model_fields[name].default
     }

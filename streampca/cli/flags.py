@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from streampca.errors import SettingsError
-from streampca.settings import GROUPS, Alarming, Fitting, Reading, check_names, flag
+from streampca.settings import GROUPS, SHORT_FLAGS, Alarming, Fitting, Reading, Selecting, check_names, flag
 
 _SOURCE_HELP = "a file, a folder, a quoted pattern, or - for standard input"
 _FITTING = (
@@ -107,6 +107,11 @@ def build_parser() -> argparse.ArgumentParser:
         "-o", "--output", required=True, metavar="OUT", help="a .csv, .tsv or .parquet, or - for standard output"
     )
 
+    choosing = (*Selecting.model_fields, "memory", "partial")
+    sub = command("select", "selecting.select", "choose a few columns from which the others can be estimated", choosing)
+    sub.add_argument("model", metavar="MODEL")
+    sub.add_argument("--json", action="store_true", help="print the columns, shares and errors as JSON")
+
     command("demo", "demo.demo", "fit a generated file that is several times the memory budget")
     return parser
 
@@ -137,7 +142,7 @@ def _add_settings(parser: argparse.ArgumentParser, names: set[str]) -> None:
                     options["action"] = _Joined
                 elif field.default is not None:
                     options["help"] += f" (default: {field.default})"
-            spellings = ["-k"] if name == "n_components" else []
+            spellings = [SHORT_FLAGS[name]] if name in SHORT_FLAGS else []
             section.add_argument(*spellings, flag(name), dest=name, default=argparse.SUPPRESS, **options)
 
 

@@ -1,6 +1,6 @@
 """Print docs/settings.md from the settings' declarations."""
 
-from streampca.settings import GROUPS, flag
+from streampca.settings import GROUPS, SHORT_FLAGS, flag
 
 _INTRODUCTION = """# Settings
 
@@ -17,7 +17,7 @@ def page() -> str:
         for name, field in group.model_fields.items():
             default = "" if field.default in (None, ()) else f"`{field.default}`"
             default = default.lower() if isinstance(field.default, bool) else default
-            spelling = ("`-k`, " if name == "n_components" else "") + f"`{flag(name)}`"
+            spelling = (f"`{SHORT_FLAGS[name]}`, " if name in SHORT_FLAGS else "") + f"`{flag(name)}`"
             lines.append(f"| `{name}` | {default} | {spelling} | {field.description} |")
     return "\n".join(lines)
 

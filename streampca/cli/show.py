@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from streampca.analyses.correspondence import chi_square, column_contributions, column_coordinates
 from streampca.cli.console import Console, printable
 from streampca.errors import counted, listed
-from streampca.jobs.describe import as_json, names_where
+from streampca.jobs.correspondence import empty_rows
+from streampca.jobs.describe import as_json, names_where, strongest, variance_split
 from streampca.model import Model
 from streampca.store.generations import Store
 from streampca.store.snapshot import Record
 
 _MOST_LINES = 30
+_STRONGEST = 5
 
 
 def show(options: Namespace, settings: Mapping[str, Any]) -> None:
@@ -31,8 +34,9 @@ def show(options: Namespace, settings: Mapping[str, Any]) -> None:
         return
     settings_used = record.settings
     traits = [
-        f"{counted(model.rows, 'row')} × {counted(int(model.observed.sum()), 'column')}",
+        f"{counted(model.rows, 'row')} × {counted(int(model.analysed.sum()), 'column')}",
         f"method {record.method}",
+        *([] if settings_used.analysis == "pca" else [f"analysis {settings_used.analysis}"]),
         *(["standardized"] if settings_used.standardize else []),
         *(["area-weighted"] if settings_used.area_weights else []),
         *([] if settings_used.center else ["not centred"]),
@@ -48,6 +52,7 @@ def show(options: Namespace, settings: Mapping[str, Any]) -> None:
         print(remark)
     print()
     print_variances(model)
+    print_loadings(record, model)
     print_limits(record, model)
 
 
@@ -61,8 +66,19 @@ def remarks(record: Record, model: Model) -> Iterator[str]:
         less = f", less {absent:,} that are masked or left out" if absent else ""
         yield f"The columns are the cells of {axes}{less}."
     if empty := names_where(record, ~model.observed):
-        yield f"Left out, with no values: {listed(empty)}."
-    if record.settings.center and model.rows > 1 and (constant := names_where(record, model.variance == 0)):
+        yield f"Left out, with no {'counts' if model.contingency else 'values'}: {listed(empty)}."
+    if table := model.contingency:
+        if named := empty_rows(record, model):
+            more = f"; and {table.empty - len(named):,} more" if table.empty > len(named) else ""
+            yield printable(f"Left out {counted(table.empty, 'row')} with no counts: {'; '.join(named)}{more}.")
+        if table.gaps:
+            yield f"{counted(table.gaps, 'gap')} counted as zero."
+    if constraint := model.constraint:
+        for role, places in (("Regressed out", constraint.removed), ("Explained by", constraint.explaining)):
+            if places:
+                yield f"{role}: {listed(record.columns[index] for index in places)}."
+    constant = names_where(record, model.variance == 0)
+    if record.settings.center and model.rows > 1 and constant and not model.contingency:
         yield f"Constant, so with zero loadings: {listed(constant)}."
     if gaps := int(model.missing[model.observed].sum()):
         yield f"{counted(gaps, 'gap')} in {listed(names_where(record, model.observed & (model.missing > 0)))}."
@@ -81,13 +97,51 @@ def print_variances(model: Model) -> None:
     ]
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES - 2 : -1] = ["..."]
-    print(f"{'component':<10}{'variance':>14}{'share':>10}{'cumulative':>12}", *lines, sep="\n")
+    noun = "inertia" if model.contingency else "variance"
+    print(f"{'component':<10}{noun:>14}{'share':>10}{'cumulative':>12}", *lines, sep="\n")
     if model.error_bound is not None:
-        print(f"Relative error of each variance: {model.error_bound:.1e} at most.")
+        print(f"Relative error of each {noun}: {model.error_bound:.1e} at most.")
+    if model.contingency:
+        statistic, freedom = chi_square(model)
+        print(
+            f"Total inertia {model.total_variance:.6g}; chi-square {statistic:,.6g} on {freedom:,} degrees of freedom."
+        )
+    if model.constraint:
+        split = variance_split(model.constraint)
+        print(f"\n{'part':<10}{'variance':>14}{'share':>10}")
+        for name in ("removed", "explained", "residual", "total"):
+            print(f"{name:<10}{split[name]:>14.6g}{split[name] / (split['total'] or 1):>10.2%}")
+        print(f"The components are those of the {'explained' if model.constraint.explaining else 'residual'} part.")
+
+
+def print_loadings(record: Record, model: Model) -> None:
+    print("\nStrongest columns, with their loadings:")
+    for number, component in enumerate(model.components[:_MOST_LINES], 1):
+        columns = ", ".join(f"{name} {loading:+.3f}" for name, loading in strongest(record, component, _STRONGEST))
+        print(printable(f"{f'PC{number}':<10}{columns}"))
+    if not model.contingency:
+        return
+    coordinates, shares = (each(model)[:, :2] for each in (column_coordinates, column_contributions))
+    heads = "".join(f"{f'PC{number}':>11}{'contribution':>14}" for number in range(1, shares.shape[1] + 1))
+    # Of many columns, those that shape these dimensions most.
+    shown = np.sort(np.argsort(-shares.sum(axis=1), kind="stable")[:_MOST_LINES])
+    names = {index: printable(record.columns[index]) for index in shown if model.observed[index]}
+    width = max(map(len, ["column", *names.values()]))
+    print(f"\n{'column':<{width}}{'mass':>9}{heads}")
+    for index, name in names.items():
+        cells = "".join(
+            f"{at:>11.4f}{share:>14.1%}" for at, share in zip(coordinates[index], shares[index], strict=True)
+        )
+        print(f"{name:<{width}}{model.mean[index]:>9.2%}{cells}")
 
 
 def print_limits(record: Record, model: Model) -> None:
     limits, alarming = record.limits, record.alarming
+    if limits is not None and record.settings.robust and record.complete:
+        if model.outliers is not None:
+            print(f"\nThe fit left out {counted(model.outliers, 'row')} ({model.outliers / model.rows:.1%}), ", end="")
+            print("as it would up to 5% of clean Gaussian rows.")
+        print(f"monitor flags a row as an outlier at T² above {limits.t2:.5g} or Q above {limits.q:.5g}.")
     if limits is None or alarming is None:
         return
     kept = f"{counted(len(model.components), 'component')} and {counted(record.settings.lags or 0, 'lag')}"

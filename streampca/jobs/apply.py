@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from streampca.blocks import Block, Matrix, Table
+from streampca.analyses.correspondence import Cell, first_negative
+from streampca.blocks import Block, Matrix, Table, Vector
 from streampca.errors import InputError, counted, listed
 from streampca.jobs import binding
 from streampca.jobs.binding import columns_of
+from streampca.jobs.correspondence import negative_count
+from streampca.jobs.loss import Loss
 from streampca.jobs.plan import Budget, Needs, Plan
 from streampca.jobs.pool import ordered_map
 from streampca.jobs.progress import Progress
@@ -44,6 +47,7 @@ class Mapping:
     model_bytes: int
     known_labels: tuple[str, ...] = ()
     lags: int = 0
+    scored_by: Model | None = None  # where the function gives scores
 
     @property
     def steps(self) -> Steps:
@@ -69,6 +73,7 @@ def scoring(record: Record, model: Model, reading: Reading) -> Mapping:
         model.components.nbytes,
         record.labels,
         record.settings.lags or 0,
+        model,
     )
 
 
@@ -91,14 +96,20 @@ def reconstruction(record: Record, model: Model, scores: Source) -> Mapping:
             f"{scores.name} does not hold scores of this model, which are PC1 to PC{len(names)}: "
             f"it has {counted(len(header.names), 'column')}, {listed(header.names)}."
         )
+    # Scores say nothing of the covariates, so those are left out.
+    given = np.delete(np.arange(len(record.columns)), model.constraint.covariates if model.constraint else [])
     return Mapping(
-        model.reconstruct,
+        partial(_reconstructed, model, given) if model.constraint else model.reconstruct,
         Columns(takes[:count], True),
-        record.columns,
+        tuple(record.columns[index] for index in given),
         Reading(),
         model.components.nbytes,
         record.labels,
     )
+
+
+def _reconstructed(model: Model, columns: Table, scores: Table) -> Matrix:
+    return model.reconstruct(scores)[:, columns]
 
 
 def bind(mapping: Mapping, sources: Sequence[Source]) -> np.dtype[Any]:
@@ -117,6 +128,7 @@ def label_schemas(sources: Sequence[Source], reading: Reading) -> list[Any]:
 
 
 def needs_of(mapping: Mapping, *, sparse: bool = False) -> Needs:
+    sparse = sparse and not (mapping.scored_by and mapping.scored_by.constraint)
     width = len(mapping.gives) + (0 if sparse else len(mapping.takes.names) * (mapping.lags + 1))
     # Rows with gaps take six arrays to fill; the output is held while it waits and while it is encoded.
     model = mapping.model_bytes
@@ -142,10 +154,10 @@ def write(
         reporter.say(f"{name} holds only numbers, so it lacks the labels {listed(labels)}.")
     elif new := [label for label in labels if label not in mapping.known_labels and not mapping.reading.long]:
         reporter.say(f"Not in the model, so passed on as labels: {listed(new)}.")
-    blocks = apply(
-        mapping, sources, dtype, replace(budget, used=budget.used + WRITER_BYTES), reporter, may_be_empty=may_be_empty
-    )
-    target.write(name, shape, blocks)
+    budget, loss = replace(budget, used=budget.used + WRITER_BYTES), Loss() if mapping.scored_by else None
+    target.write(name, shape, apply(mapping, sources, dtype, budget, reporter, may_be_empty=may_be_empty, loss=loss))
+    if mapping.scored_by and loss and loss.rows:
+        reporter.say(loss.in_words(mapping.scored_by))
 
 
 def _list_column(mapping: Mapping, sources: Sequence[Source]) -> str | None:
@@ -164,18 +176,28 @@ def apply(
     reporter: Reporter,
     *,
     may_be_empty: bool = False,
+    loss: Loss | None = None,
 ) -> Iterator[Block]:
-    """The output for bound sources, in order."""
+    """The output for bound sources, in order. What scores lose is added to `loss`."""
     plan = budget.require(needs_of(mapping, sparse=all(source.sparse for source in sources)), sources, "This output")
 
-    def work(block: Block) -> Block:
+    def work(block: Block) -> tuple[Block, Vector | None, Cell | None]:
         values, labels = block.values, block.labels
         if block.kept is not None:
             values, labels = values[block.kept], labels and labels.filter(block.kept)
-        return Block(mapping.function(values).astype(dtype, copy=False), labels)
+        if loss is not None and mapping.scored_by:
+            output, sums = mapping.scored_by.transform_and_measure(values)
+        else:
+            output, sums = mapping.function(values), None
+        return Block(output.astype(dtype, copy=False), labels), sums, _negative_in(mapping, values)
 
     rows = 0
-    for block in map_blocks(work, sources, mapping.steps, plan, reporter):
+    for block, sums, negative in map_blocks(work, sources, mapping.steps, plan, reporter):
+        if negative:
+            where = sources[0].name if len(sources) == 1 else "the input"
+            raise negative_count(negative, mapping.takes.names, f"{where}, row {rows + negative[0] + 1:,}")
+        if loss is not None and sums is not None:
+            loss.add(len(block), sums)
         rows += len(block)
         if len(block):
             yield block
@@ -184,6 +206,10 @@ def apply(
             reporter.warn(remark)
     if rows == 0 and not may_be_empty:
         raise InputError(f"{listed(source.name for source in sources)}: there are no rows to read.")
+
+
+def _negative_in(mapping: Mapping, values: Table) -> Cell | None:
+    return first_negative(values) if mapping.scored_by and mapping.scored_by.contingency else None
 
 
 def map_blocks(
@@ -249,5 +275,10 @@ def lazily(mapping: Mapping, collection: Any, source: DaskSource, dtype: np.dtyp
 
 def _mapped_part(mapping: Mapping, source: DaskSource, dtype: np.dtype[Any], part: Any) -> Table:
     table = source.table_of(part)
-    blocks = table.tables(0, table.rows, Sizes(needs_of(mapping).block_rows))
-    return np.concatenate([np.empty((0, len(mapping.gives))), *map(mapping.function, blocks)], dtype=dtype)
+    outputs = [np.empty((0, len(mapping.gives)))]
+    for block in table.tables(0, table.rows, Sizes(needs_of(mapping).block_rows)):
+        if negative := _negative_in(mapping, block):
+            row = sum(map(len, outputs)) + negative[0] + 1
+            raise negative_count(negative, mapping.takes.names, f"A chunk of the input, row {row:,}")
+        outputs.append(mapping.function(block))
+    return np.concatenate(outputs, dtype=dtype)

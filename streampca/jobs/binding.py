@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from streampca.errors import InputError, SettingsError
-from streampca.settings import Fitting, Reading
+from streampca.settings import Fitting, Reading, flag
 from streampca.sources.base import Sizes, Source, naming
 from streampca.sources.columns import Columns, Header, choose
 from streampca.steps.lags import lagged_names
@@ -48,13 +48,44 @@ def prepared(sources: Sequence[Source], reading: Reading, known: Collection[str 
 
 def new_columns(source: Source, reading: Reading, fitting: Fitting) -> Columns:
     if not reading.long:
-        return source.new_columns(reading, fitting.row_weights)
+        with naming(source.name):
+            return _with_covariates(source.new_columns(reading, fitting.row_weights), source.header, fitting)
     if not source.tags:
         raise InputError(f"{source.name}: there are no rows to read.")
     # A pipe shows only its first tags in advance, so the names in --columns count as tags too.
     typed = [name for name in reading.columns if not source.rereadable and not set(name) & set("*?[")]
     with naming(source.name):
-        return choose(Header.of(tuple(dict.fromkeys([*source.tags, *typed]))), reading, fitting.row_weights)
+        header = Header.of(tuple(dict.fromkeys([*source.tags, *typed])))
+        return _with_covariates(choose(header, reading, fitting.row_weights), header, fitting)
+
+
+def _with_covariates(columns: Columns, header: Header, fitting: Fitting) -> Columns:
+    """Covariates are read whatever --columns, --exclude or their looks say."""
+    if not fitting.constrained:
+        return columns
+    covariates = [
+        name for each in ("regress_out", "explain_by") for name in _named(header, each, getattr(fitting, each))
+    ]
+    if columns.weights in covariates:
+        raise SettingsError(f"{columns.weights!r} cannot be both the row weights and a covariate.")
+    if set(columns.names) <= set(covariates):
+        raise InputError("--regress-out and --explain-by leave no column to analyse.")
+    # In the source's order, so that a table without names still meets the model by position.
+    wanted = {*columns.names, *covariates}
+    names = tuple(name for name in header.names if name in wanted)
+    return replace(columns, names=names, labels=tuple(name for name in columns.labels if name not in wanted))
+
+
+def places_of(record: Record, setting: str, patterns: tuple[str, ...]) -> tuple[int, ...]:
+    """The positions of the model's columns that a setting names."""
+    return tuple(map(record.columns.index, _named(Header(record.columns, record.named), setting, patterns)))
+
+
+def _named(header: Header, setting: str, patterns: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        return choose(header, Reading(columns=patterns)).names if patterns else ()
+    except InputError as error:
+        raise InputError(str(error).replace("--columns", flag(setting), 1)) from None
 
 
 def bind(sources: Sequence[Source], steps: Steps, *, labelled: bool = False) -> None:

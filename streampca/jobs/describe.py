@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from streampca.blocks import Table
-from streampca.model import Model
+from streampca.analyses import correspondence
+from streampca.blocks import Table, Vector
+from streampca.jobs.correspondence import empty_rows
+from streampca.model import Constraint, Model
 from streampca.store.snapshot import Record
 
 
@@ -17,17 +19,18 @@ def names_where(record: Record, chosen: Table) -> list[str]:
 
 
 def as_json(record: Record, model: Model) -> dict[str, Any]:
-    """What `show --json` prints. Columns with no values are named, and otherwise left out."""
-    kept = model.observed
+    """What `show --json` prints. Covariates and columns with no values are named, and otherwise left out."""
+    kept = model.analysed
     columns = names_where(record, kept)
     return {
         "rows": model.rows,
         "columns": columns,
         "method": record.method,
+        "analysis": record.settings.analysis,
         "complete": record.complete,
         "missing": int(model.missing[kept].sum()),
         "missing_by_column": {name: int(n) for name, n in zip(columns, model.missing[kept], strict=True) if n},
-        "empty_columns": names_where(record, ~kept),
+        "empty_columns": names_where(record, ~model.observed),
         "grid": record.grid.axes if record.grid else None,
         "labels": list(record.labels),
         "mean": model.mean[kept].tolist(),
@@ -36,6 +39,8 @@ def as_json(record: Record, model: Model) -> dict[str, Any]:
         "explained_variance": model.explained_variance.tolist(),
         "explained_variance_ratio": model.explained_variance_ratio.tolist(),
         "components": model.components[:, kept].tolist(),
+        "total_variance": model.total_variance,
+        **_of_analysis(record, model),
         "error_bound": model.error_bound,
         "passes": record.passes,
         "stopped_at": record.stopped,
@@ -47,6 +52,45 @@ def as_json(record: Record, model: Model) -> dict[str, Any]:
     }
 
 
+def _of_analysis(record: Record, model: Model) -> dict[str, Any]:
+    if constraint := model.constraint:
+        return {
+            "regress_out": [record.columns[index] for index in constraint.removed],
+            "explain_by": [record.columns[index] for index in constraint.explaining],
+            "variance_split": variance_split(constraint),
+        }
+    if table := model.contingency:
+        statistic, freedom = correspondence.chi_square(model)
+        return {
+            "missing": table.gaps,
+            "grand_total": table.grand_total,
+            "total_inertia": model.total_variance,
+            "chi_square": statistic,
+            "degrees_of_freedom": freedom,
+            "column_coordinates": correspondence.column_coordinates(model)[model.observed].tolist(),
+            "column_contributions": correspondence.column_contributions(model)[model.observed].tolist(),
+            "empty_row_count": table.empty,
+            "empty_rows": empty_rows(record, model),
+        }
+    return {} if model.outliers is None else {"rows_left_out": model.outliers}
+
+
+def variance_split(constraint: Constraint) -> dict[str, float]:
+    parts = {
+        "removed": constraint.removed_variance,
+        "explained": constraint.explained_variance,
+        "residual": constraint.residual_variance,
+    }
+    return {"total": sum(parts.values()), **parts}
+
+
+def strongest(record: Record, component: Vector, most: int) -> list[tuple[str, float]]:
+    """The columns with the largest loadings, down to a tenth of the first."""
+    sizes = np.abs(component)
+    order = np.argsort(-sizes.round(12), kind="stable")[:most]
+    return [(record.columns[index], float(component[index])) for index in order if sizes[index] > sizes.max() / 10]
+
+
 def model_digest(model: Model) -> str:
     """Differs wherever two models would give different scores."""
     parts = [
@@ -55,5 +99,6 @@ def model_digest(model: Model) -> str:
         model.components.ravel(),
         model.explained_variance,
         np.array([model.center, model.whiten]),
+        *([model.constraint.coefficients.ravel()] if model.constraint else []),
     ]
     return xxh3_64_hexdigest(np.concatenate(parts).data)

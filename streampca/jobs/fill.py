@@ -11,8 +11,8 @@ import numpy as np
 from streampca.blocks import Matrix, Table, dense
 from streampca.jobs.apply import Mapping, reading_for
 from streampca.jobs.binding import columns_of
-from streampca.jobs.publish import with_tails
-from streampca.settings import Reading
+from streampca.jobs.covariance import best_summary
+from streampca.settings import Reading, check_combination
 from streampca.sources.base import Source
 from streampca.store.snapshot import Snapshot
 from streampca.updaters.exact import Exact
@@ -22,7 +22,8 @@ from streampca.updaters.gaussian import Gaussian
 def filling(snapshot: Snapshot, reading: Reading, source: Source) -> Mapping:
     """Uses the whole covariance where the model has it, and otherwise its components."""
     record, columns = snapshot.record, columns_of(snapshot.record)
-    summary = snapshot.completed or with_tails(record, snapshot.summary)
+    check_combination(record.settings, "fill")
+    summary = best_summary(snapshot)
     fill, size = snapshot.model.fill, snapshot.model.components.nbytes
     if isinstance(summary, Exact):
         gaussian = Gaussian.of(summary) if summary.gapped is None else Gaussian.first_guess(summary)

@@ -19,7 +19,7 @@ from streampca.errors import (
     counted,
     listed,
 )
-from streampca.jobs import baseline, methods, signals
+from streampca.jobs import baseline, correspondence, methods, robust, signals
 from streampca.jobs.binding import prepared, steps_of
 from streampca.jobs.checkpoints import Checkpoints
 from streampca.jobs.fold import Fold
@@ -91,6 +91,8 @@ class _Run:
             baseline.plan_for(record, request.sources, budget)  # so that a refusal comes before the work
         check_combination(record.resolved if start.record else record.settings, *request.features)
         self.origins = Origins(record, self.named, budget.client, request.one_pass)
+        if record.settings.robust:
+            robust.check(record, self.origins, budget)
         self.job = self._job(record, request.sources)
         choice = methods.choose(self.job)
         if choice.reason:
@@ -189,6 +191,11 @@ class _Run:
         record = self.record if same_rows else self.record.but(passes=1)
         first = Snapshot(record, publish(record, self.fold.total, self.anchor), self.fold.total, self.anchor, sweep)
         sweeper = Sweeper(self.origins, self.checkpoints, self.reporter)
+        if record.settings.robust:
+            return robust.finish(first, sweeper, self.budget)
+        if first.model.contingency and first.model.contingency.empty:
+            labels = correspondence.labels_of_empty_rows(record, first.model, {e.id: s for s, e in self.named})
+            first = replace(first, record=record.but(row_labels=labels))
         try:
             return Refiner(first, sweeper, self.budget, self.plan, self.fold.intake).finish()
         except SettingsError:

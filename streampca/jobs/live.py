@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from streampca.analyses.correspondence import Counts, first_negative
 from streampca.blocks import Table, dense, spans
 from streampca.errors import ConflictError
 from streampca.jobs import methods
 from streampca.jobs.binding import bind, columns_of, steps_of
+from streampca.jobs.correspondence import negative_count
 from streampca.jobs.intake import Intake
 from streampca.jobs.plan import Budget
 from streampca.jobs.publish import anchor_of, caveat, check_complete, held_rows, publish, settle_tail, with_tails
@@ -21,6 +23,7 @@ from streampca.jobs.resume import afresh
 from streampca.model import Model
 from streampca.settings import Fitting, Reading, check_combination, differences
 from streampca.sources.base import Sizes, Source
+from streampca.sources.rows import Weighted
 from streampca.steps.pipeline import Pipeline
 from streampca.store.ledger import Entry
 from streampca.store.snapshot import Record, Snapshot
@@ -44,7 +47,7 @@ class Live:
 
     @classmethod
     def begin(cls, request: Request) -> Live:
-        check_combination(request.fitting, *request.features)
+        check_combination(request.fitting, "partial_fit", *request.features)
         start = afresh(request, stored=False)
         job = methods.Job(
             request.fitting, len(start.opening_record().columns), request.sources, Budget(request.running)
@@ -68,6 +71,7 @@ class Live:
 
     def add(self, sources: Sequence[Source]) -> None:
         """Take the rows of bound sources as new ones: all of them, or none if any is bad."""
+        check_combination(self.record.settings, "partial_fit", *["sample_weight"] * isinstance(sources[0], Weighted))
         intake = replace(
             Intake.of(self.record.settings),
             weighted=sources[0].weighted or self.record.settings.row_weights is not None,
@@ -88,6 +92,8 @@ class Live:
         pipeline = Pipeline(steps_of(self.record, sources[0].reading), self.record.carry)
         for values in self._tables(sources, pipeline, shape[0]):
             intake.split(values)
+            if isinstance(summary, Counts) and (cell := first_negative(values)):
+                raise negative_count(cell, self.record.columns, f"{sources[0].name}, row {rows + cell[0] + 1:,}")
             if count + len(values) > shape[0]:
                 summary, count = intake.add(summary, self._waiting[:count]), 0
                 # Rows of earlier calls must not be lost with this one, and their place is about to be reused.

@@ -33,6 +33,7 @@ def merge(models: Iterable[tuple[str, Snapshot]], asked: Fitting, reporter: Repo
         alarming=None,
         limits=None,
         drift=(),
+        row_labels={},
         passes=1,
         stopped=None,
         sources=(),

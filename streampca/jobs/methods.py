@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.analyses.correspondence import Counts
 from streampca.errors import MemoryLimitError, SettingsError, counted
 from streampca.jobs import needs
 from streampca.jobs.intake import Intake
@@ -69,6 +70,7 @@ class Job:
     def may_use_single(self) -> bool:
         plain = (
             self.fitting.half_life is None
+            and self.fitting.ordinary
             and not self.fitting.lags
             and not any(source.weighted for source in self.sources)
         )
@@ -84,6 +86,11 @@ def choose(job: Job) -> Choice:
 
 
 def _choose(job: Job) -> Choice:
+    if job.fitting.analysis == "correspondence":
+        choice = _exact(job)
+        return replace(choice, blank=Counts(Exact.empty(job.width)), intake=replace(choice.intake, sparse=True))
+    if not job.fitting.ordinary:
+        return _exact(job)
     method = job.stored.method if job.stored else job.fitting.method
     if method in SEQUENTIAL:
         return _hebbian(job, "gha" if method == "gha" else "oja")
@@ -137,7 +144,8 @@ def _planned(job: Job, need: Callable[[bool], Needs], what: str) -> tuple[Plan, 
 
 def _exact(job: Job) -> Choice:
     what = f"An exact fit of {counted(job.width, 'column')}"
-    plan, intake = _planned(job, lambda gaps: needs.exact(job.width, job.count, gaps=gaps), what)
+    need = needs.counts if job.fitting.analysis == "correspondence" else needs.exact
+    plan, intake = _planned(job, lambda gaps: need(job.width, job.count, gaps=gaps), what)
     large = (job.rows or 0) * job.width**2 >= _WORTH_SINGLE
     if job.may_use_single and large and job.sources[0].ask(_sample_allows_single, job.fitting, plan.sizes):
         intake = replace(intake, single=True)

@@ -20,7 +20,7 @@ from streampca.jobs.plan import Budget, Needs
 from streampca.jobs.publish import with_tails
 from streampca.jobs.reporter import Reporter
 from streampca.model import Model
-from streampca.settings import Alarming, Reading
+from streampca.settings import Alarming, Reading, check_combination
 from streampca.sources.base import Source
 from streampca.steps.pipeline import Pipeline, Steps
 from streampca.store.snapshot import Record, Snapshot
@@ -30,15 +30,18 @@ _BLOCK_VALUES = 1 << 19
 
 
 def watch_of(record: Record, model: Model, alarming: Alarming) -> Watch:
-    if record.limits is None or record.alarming is None:
-        raise SettingsError("This model has no alarm limits. Make one that has with baseline.")
-    delays = alarming.over(record.alarming)
+    if record.limits is None:
+        raise SettingsError(
+            "This model has no alarm limits. Make one that has with baseline, or fit --analysis robust."
+        )
+    delays = alarming.over(record.alarming or Alarming())
     judge = Judge(model, record.limits, columns_of(record).names)
     return Watch(judge, Episodes(on_delay=delays.on_delay, off_delay=delays.off_delay))
 
 
 def adapting_watch(snapshot: Snapshot, alarming: Alarming, half_life: float) -> Watch:
     watch = watch_of(snapshot.record, snapshot.model, alarming)
+    check_combination(snapshot.record.settings, "--half-life")
     summary = snapshot.completed or with_tails(snapshot.record, snapshot.summary)
     assert isinstance(summary, Exact)
     if half_life < 2 * len(snapshot.record.columns):

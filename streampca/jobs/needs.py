@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from streampca.jobs.plan import Needs
 from streampca.sources.base import Source
@@ -23,6 +24,12 @@ def exact(width: int, count: int, *, gaps: bool) -> Needs:
     if gaps:
         return Needs(24 * matrix, 22 * matrix, 22 * matrix, 42 * width, block_rows(width))
     return Needs(max(5 * matrix, 2 * matrix + solving), 3 * matrix + solving, 3 * matrix, 8 * width, block_rows(width))
+
+
+def counts(width: int, count: int, *, gaps: bool) -> Needs:
+    """An exact fit of profiles, which are copies of the rows. Gaps count as zero, and so cost nothing."""
+    plain, product = exact(width, count, gaps=False), 16 * width**2
+    return replace(plain, alone=plain.alone + product, per_worker=plain.per_worker + product, per_row=36 * width)
 
 
 def sketch_rows(rank: int) -> int:

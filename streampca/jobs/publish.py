@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from streampca.analyses import constrained, correspondence
+from streampca.analyses.correspondence import Counts
 from streampca.blocks import Matrix
 from streampca.errors import InputError, SettingsError, counted, listed
-from streampca.jobs.binding import steps_of
+from streampca.jobs.binding import places_of, steps_of
+from streampca.jobs.correspondence import check_counts, check_table
 from streampca.jobs.intake import Intake, T
 from streampca.jobs.methods import check_capacity
 from streampca.model import Model
@@ -50,8 +53,25 @@ def settle_tail(record: Record, entry: Entry, summary: Summary) -> Summary:
 def publish(record: Record, summary: Summary, anchor: Matrix | None) -> Model:
     """Solve a summary together with the rows that are not yet final."""
     whole = with_tails(record, summary)
+    if isinstance(whole, Counts):
+        check_counts(record, whole)
     _check_range(record, whole)
-    return solve(whole, held_rows(record), record.settings).aligned(anchor)
+    return solved(record, whole, held_rows(record)).aligned(anchor)
+
+
+def solved(record: Record, summary: Summary, rows: int) -> Model:
+    """The model that the record's analysis makes of a summary. A robust fit starts from the ordinary one."""
+    settings = record.settings
+    if isinstance(summary, Counts):
+        return correspondence.solve(summary, rows, settings)
+    if not settings.constrained:
+        return solve(summary, rows, settings)
+    assert isinstance(summary, Exact)
+    removed = places_of(record, "regress_out", settings.regress_out)
+    explaining = [index for index in places_of(record, "explain_by", settings.explain_by) if index not in removed]
+    if settings.explain_by and not explaining:
+        raise SettingsError("--regress-out takes every column that --explain-by names, so they explain nothing.")
+    return constrained.solve(summary, rows, settings, removed, explaining)
 
 
 def _check_range(record: Record, summary: Summary) -> None:
@@ -64,13 +84,16 @@ def _check_range(record: Record, summary: Summary) -> None:
         columns = listed(np.array(record.columns)[huge].tolist())
         raise InputError(f"{names}: the values of {columns} are too large for float64 once they are squared.")
     if not spread.weight.any():
-        raise InputError(f"{names}: there is not one number to fit, or every row weight is zero.")
+        what = "count" if isinstance(summary, Counts) else "row weight"
+        raise InputError(f"{names}: there is not one number to fit, or every {what} is zero.")
 
 
 def check_complete(snapshot: Snapshot) -> None:
     """Refuse a model that is not what was asked for."""
     record, model, moments = snapshot.record, snapshot.model, snapshot.summary.moments
-    if model.divisor <= 1e-9 and moments.spread.squares.any() and record.settings.half_life is None:
+    if model.contingency:
+        check_table(record, model)
+    elif model.divisor <= 1e-9 and moments.spread.squares.any() and record.settings.half_life is None:
         raise InputError(
             f"The row weights add up to {moments.weight:g}, which leaves no variance to estimate: "
             "a weight says how many times a row counts. Scale them to add up to the number of rows."

@@ -11,7 +11,7 @@ from streampca.errors import counted
 from streampca.jobs import methods
 from streampca.jobs.intake import Intake
 from streampca.jobs.plan import Budget, Plan
-from streampca.jobs.publish import caveat, check_complete, publish, with_tails
+from streampca.jobs.publish import caveat, check_complete, publish, solved, with_tails
 from streampca.jobs.sweeps import Sweeper
 from streampca.model import Model
 from streampca.sources.base import Source
@@ -96,7 +96,7 @@ class Refiner:
                 f"Pass {start.refiner}", self.first, start, blank, intake, self.plan, gaps_only=gaps_only
             )
             completed = with_tails(record, expected).completed(whole)
-            model, before = solve(completed, rough.rows, settings), values
+            model, before = solved(record, completed, rough.rows), values
             values = model.explained_variance
             # Directions with no variance of their own keep shrinking, and would never settle in relative terms.
             allowed = settings.tolerance * values + 1e-10 * values[0]

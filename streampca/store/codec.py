@@ -15,9 +15,11 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from streampca.analyses.adapting import Adapting
 from streampca.analyses.calibration import Folds, HeldOut
+from streampca.analyses.correspondence import Counts
 from streampca.analyses.judge import Limits, Scorer
+from streampca.analyses.robust import Inliers, Sample, Screen
 from streampca.blocks import Matrix, spans
-from streampca.model import Model
+from streampca.model import Constraint, Contingency, Model
 from streampca.store import maps
 from streampca.store.snapshot import Record, Snapshot, Sweep
 from streampca.updaters.exact import Exact, Scatter
@@ -32,6 +34,12 @@ _KINDS = {
     kind.__name__: kind
     for kind in (
         Adapting,
+        Constraint,
+        Contingency,
+        Counts,
+        Inliers,
+        Sample,
+        Screen,
         Folds,
         HeldOut,
         Limits,
@@ -57,6 +65,7 @@ _AXES = {
     **dict.fromkeys(("explained_variance", "explained_variance_ratio"), ("component",)),
     "components": ("component", "column"),
 }
+_OF_MODEL = ("summary/vectors", "summary/constraint.")
 _CHUNK_VALUES = 1 << 20
 
 
@@ -113,7 +122,7 @@ def read(folder: Path, checksum: str, *, model_only: bool = False) -> tuple[Reco
     arrays = {
         name: _checked(group, name, expected)
         for name, expected in attributes["checksums"].items()
-        if not (model_only and name.startswith("summary/") and name != "summary/vectors")
+        if not (model_only and name.startswith("summary/") and not name.startswith(_OF_MODEL))
     }
     state = dict(attributes["state"])
     facts = {name: _unpack(value, arrays) for name, value in state.pop("model").items()}

@@ -38,6 +38,7 @@ class Record(BaseModel, frozen=True):
     carry: Carry | None = None
     alarming: Alarming | None = None  # of a baseline
     limits: Limits | None = None
+    row_labels: dict[int, str] = {}  # of the first few empty rows in a table of counts
     drift: tuple[DriftPoint, ...] = ()
 
     @property
@@ -77,4 +78,4 @@ class Snapshot:
     summary: Summary
     anchor: Matrix | None = None  # in a checkpoint, the last complete model's components, which decide signs
     sweep: Sweep | None = None
-    completed: Summary | None = None  # the summary as it would be without gaps, where refining estimated that
+    completed: Summary | None = None  # the summary without its gaps or outliers, where further passes estimated that

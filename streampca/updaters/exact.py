@@ -131,6 +131,14 @@ class Exact:
         error: Vector = SINGLE_ROUNDING * (vectors**2 @ quotient(self.rounded / scale**2, divisor) + values)
         return error
 
+    def full_covariance(self, frame: Frame) -> Matrix:
+        """The scaled covariance, with zeros for the columns that are not active."""
+        if frame.active.all():
+            return self.covariance(frame)
+        covariance = np.zeros((self.capacity, self.capacity))
+        covariance[np.ix_(frame.active, frame.active)] = self.covariance(frame)
+        return covariance
+
     def covariance(self, frame: Frame) -> Matrix:
         """The scaled covariance of the active columns."""
         active = frame.active

@@ -1,0 +1,92 @@
+"""Say where in its sources a table of counts has a negative cell or an empty row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from streampca.analyses.correspondence import Cell, Counts
+from streampca.errors import InputError, listed
+from streampca.jobs.binding import bind, steps_of
+from streampca.model import Model
+from streampca.sources.base import Sizes, Source
+from streampca.steps.pipeline import Pipeline
+from streampca.store.ledger import Entry, Mark
+from streampca.store.snapshot import Record
+
+_LOOKING_VALUES = 1 << 17
+
+
+def negative_count(cell: Cell, columns: Sequence[str], place: str) -> InputError:
+    return InputError(
+        f"{place}, column {columns[cell[1]]!r}: {cell[2]:g} is negative, and correspondence analysis takes counts. "
+        "Mend it, or if it stands for none, name it with --na-values."
+    )
+
+
+def check_counts(record: Record, counts: Counts) -> None:
+    if counts.negative:
+        raise negative_count(counts.negative, record.columns, _place(record, counts.negative[0]))
+
+
+def check_table(record: Record, model: Model) -> None:
+    assert model.contingency is not None
+    if min(model.rows - model.contingency.empty, model.observed.sum()) < 2:
+        raise InputError(
+            f"{listed(entry.name for entry in record.sources)}: correspondence analysis needs counts in at least "
+            "two rows and two columns."
+        )
+
+
+def empty_rows(record: Record, model: Model) -> list[str]:
+    """The places of the first few, each with its label where that is known."""
+    rows = model.contingency.empty_rows if model.contingency else ()
+    labels = {row: f" ({label})" for row, label in record.row_labels.items()}
+    return [_place(record, row) + labels.get(row, "") for row in rows]
+
+
+def labels_of_empty_rows(record: Record, model: Model, sources: Mapping[str, Source]) -> dict[int, str]:
+    """A fit reads no labels, so the few pieces that hold these rows are read again. That rebinds their sources."""
+    labels, sizes = {}, Sizes(max(_LOOKING_VALUES // len(record.columns), 1), spare=32 << 20)
+    for row in model.contingency.empty_rows if model.contingency and record.labels else ():
+        found = _located(record, row)
+        if found is None or found[0].id not in sources or record.reading.long:
+            continue
+        entry, mark, _ = found
+        source, offset = sources[entry.id], row - mark.first_row
+        steps = steps_of(record, source.reading)
+        with suppress(InputError):  # its number names the row well enough
+            bind([source], steps, labelled=True)
+            unfinished = row >= record.rows
+            pieces = [source.tail(mark.start)] if unfinished else source.pieces(mark.start, sizes, mark.stop)
+            blocks = (block for piece in pieces if piece for block in piece.read(None))
+            for block in Pipeline(steps).run(source, entry.id, blocks):
+                chosen = np.arange(len(block)) if block.kept is None else np.flatnonzero(block.kept)
+                if offset < len(chosen):
+                    if block.labels is not None and block.labels.num_columns:
+                        labels[row] = str(block.labels.column(0)[int(chosen[offset])].as_py())
+                    break
+                offset -= len(chosen)
+    return labels
+
+
+def _place(record: Record, row: int) -> str:
+    """Rows count from 1, without the header and without those that the settings passed over."""
+    if found := _located(record, row):
+        return f"{found[0].name}, row {found[2] + row - found[1].first_row + 1:,}"
+    return f"{record.sources[0].name if len(record.sources) == 1 else 'the input'}, row {row + 1:,}"
+
+
+def _located(record: Record, row: int) -> tuple[Entry, Mark, int] | None:
+    """The source and the piece that hold a row of the summary, and how many rows that source has before the piece."""
+    beyond = record.rows
+    for entry in record.sources:
+        before, last = 0, [entry.tail.mark._replace(first_row=beyond)] if entry.tail else []
+        for mark in [*entry.marks, *last]:
+            if mark.first_row <= row < mark.first_row + mark.rows:
+                return entry, mark, before
+            before += mark.rows
+        beyond += sum(mark.rows for mark in last)
+    return None

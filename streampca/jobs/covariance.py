@@ -1,0 +1,84 @@
+"""Questions that a stored covariance answers without any rows: which sensors to keep, and the variance along a line."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.analyses import constrained, selection
+from streampca.analyses.correspondence import Counts
+from streampca.blocks import Matrix, Vector
+from streampca.errors import InputError, SettingsError, counted, listed
+from streampca.jobs.binding import places_of
+from streampca.jobs.plan import Budget, Needs
+from streampca.jobs.publish import with_tails
+from streampca.settings import DEFAULT_SHARE, Selecting, check_combination
+from streampca.store.snapshot import Record, Snapshot
+from streampca.updaters.exact import Exact
+from streampca.updaters.summary import Frame, Summary, frame_of
+
+
+@dataclass(frozen=True)
+class Sensors:
+    """Chosen columns, best first."""
+
+    columns: list[str]
+    share: list[float]  # of the variance of all columns, reached with each and those before it
+    error: dict[str, float]  # the deviation of each other column from its estimate, in its own units
+
+
+def best_summary(snapshot: Snapshot) -> Summary:
+    """Without the gaps or the outliers, where a further pass has dealt with them."""
+    return snapshot.completed or with_tails(snapshot.record, snapshot.summary)
+
+
+def check_selectable(record: Record, budget: Budget) -> None:
+    """This needs only the record, so it can come before the summary is loaded."""
+    check_combination(record.resolved, "select")
+    width, gaps = len(record.columns), any(entry.gaps for entry in record.sources)
+    held = 8 * width**2 * (24 if gaps else 5) + (24 << 20)
+    budget.require(Needs(held, held, 0, 0, 1), [], f"Selecting among {counted(width, 'column')}", most_workers=1)
+
+
+def select(snapshot: Snapshot, asked: Selecting) -> Sensors:
+    record, summary = snapshot.record, best_summary(snapshot)
+    assert isinstance(summary, Exact)
+    keep, avoid = (places_of(record, name, getattr(asked, name)) for name in ("keep", "avoid"))
+    if asked.sensors is not None and asked.share is not None:
+        raise SettingsError("Give either -n or --share, not both.")
+    if both := [record.columns[index] for index in keep if index in avoid]:
+        raise SettingsError(f"--keep and --avoid both name {listed(both)}.")
+    if asked.sensors is not None and len(keep) > asked.sensors:
+        raise SettingsError(f"--keep names {counted(len(keep), 'column')}, which is more than -n {asked.sensors}.")
+    # About the mean even under --no-center, since that is how fill estimates.
+    frame = Frame.of(summary.moments, standardize=record.settings.standardize, center=True)
+    usable = frame.active
+    usable[list(avoid)] = False
+    if not (usable.any() or (keep and frame.active.any())):
+        raise InputError("No column that varies is left to choose from.")
+    share = np.inf if asked.sensors else asked.share or DEFAULT_SHARE
+    chosen, shares, left = selection.choose(
+        summary.full_covariance(frame), keep, usable, asked.sensors or len(usable), share
+    )
+    others = np.setdiff1d(np.flatnonzero(snapshot.model.observed), chosen)
+    errors = {record.columns[index]: float(np.sqrt(left[index]) * frame.scale[index]) for index in others}
+    return Sensors([record.columns[index] for index in chosen], shares, errors)
+
+
+def variance_along(snapshot: Snapshot, directions: Matrix) -> Vector:
+    """qᵀRq for unit rows q. Without a whole covariance, R is that of probabilistic PCA."""
+    summary, model, settings = best_summary(snapshot), snapshot.model, snapshot.record.settings
+    if isinstance(summary, Counts):
+        covariance = summary.profiles.full_covariance(frame_of(summary, settings))
+    elif not isinstance(summary, Exact) or settings.analysis == "rapca":
+        shares = (directions @ model.components.T) ** 2
+        outside = np.maximum(directions**2 @ model.observed - shares.sum(axis=1), 0)
+        estimate: Vector = shares @ model.explained_variance + outside * model.noise_variance
+        return estimate
+    elif model.constraint:
+        covariance = constrained.analysed(summary, settings, model.constraint.removed, model.constraint.explaining)[0]
+    else:
+        covariance = summary.full_covariance(frame_of(summary, settings))
+    variances: Vector = np.maximum(np.einsum("ij,ij->i", directions @ covariance, directions), 0)
+    return variances
