@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NoReturn
 
 import numpy as np
-from scipy.special import chdtr, chdtri, ndtri
+from scipy.special import chdtr, chdtri, stdtrit
 
 from streampca.analyses import pursuit
 from streampca.analyses.judge import Limits, Scorer
@@ -26,6 +26,7 @@ _DIRECTIONS = 250
 _REWEIGHTINGS = 3
 _ROWS_A_COMPONENT = 10  # with fewer, a subset fits its own rows so well that no other row can join it
 _MAD_NORMAL = 1.482602218505602
+_MAD_EFFICIENCY = 0.37  # beside the standard deviation, for Gaussian values
 
 
 @dataclass(frozen=True)
@@ -156,8 +157,9 @@ def _q_cutoff(q: Vector, level: float, model: Model) -> float:
     """Cube roots of Q are nearly normal. A first cut keeps gross outliers from widening their spread."""
 
     def cutoff(roots: Vector, level: float) -> float:
-        middle = np.median(roots)
-        return float(middle + ndtri(level) * _MAD_NORMAL * np.median(np.abs(roots - middle)))
+        # Student's quantile, since the spread is itself an estimate.
+        middle, deviations = np.median(roots), stdtrit(max(_MAD_EFFICIENCY * len(roots), 1), level)
+        return float(middle + deviations * _MAD_NORMAL * np.median(np.abs(roots - middle)))
 
     roots = np.cbrt(q[~np.isnan(q)])
     rounding = 1e-12 * len(model.components) * model.total_variance

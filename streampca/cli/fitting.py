@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import shutil
+import tempfile
 import time
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from streampca.cli.console import Console, resident_memory
@@ -16,7 +20,8 @@ from streampca.jobs.follow import follow
 from streampca.jobs.request import Request
 from streampca.jobs.resume import inherited
 from streampca.settings import Alarming, Fitting, Reading, Running
-from streampca.sources.discover import open_sources
+from streampca.sources.discover import is_stream, open_sources
+from streampca.sources.spool import temporary_space
 from streampca.store.generations import Store
 from streampca.store.snapshot import Snapshot
 
@@ -26,6 +31,29 @@ _READERS = 60 << 20  # the libraries that are loaded only once a file arrives
 def fit(
     options: Namespace, settings: Mapping[str, Any], *, adding: bool = False, alarming: Alarming | None = None
 ) -> None:
+    reads_again = alarming is not None or (Fitting.pick(settings).robust and not settings.get("follow"))
+    with _spooled(options.sources) if reads_again else nullcontext():
+        _fit(options, settings, adding, alarming)
+
+
+@contextmanager
+def _spooled(names: list[str]) -> Iterator[None]:
+    """Put temporary copies in the place of pipes."""
+    with ExitStack() as stack:
+        for index, name in enumerate(names):
+            if is_stream(name):
+                copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streampca-")), "standard-input")
+                with (
+                    temporary_space(),
+                    open(0 if name == "-" else name, "rb", closefd=name != "-") as pipe,
+                    copy.open("wb") as out,
+                ):
+                    shutil.copyfileobj(pipe, out)
+                names[index] = str(copy)
+        yield
+
+
+def _fit(options: Namespace, settings: Mapping[str, Any], adding: bool, alarming: Alarming | None) -> None:
     console, store, began = Console(), Store(options.model), time.monotonic()
     reading = inherited(Reading.pick(settings), store) if adding else Reading.pick(settings)
     groups = Fitting.pick(settings), reading, Running.pick(settings)

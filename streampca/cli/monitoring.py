@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
-import tempfile
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -30,7 +27,6 @@ from streampca.outputs import target
 from streampca.outputs.formats import Shape
 from streampca.settings import Alarming, Fitting, Reading, Running
 from streampca.sources.discover import is_stream, open_sources
-from streampca.sources.spool import temporary_space
 from streampca.store.generations import Store
 
 _FIGURES = dict.fromkeys(("t2", "q", "t2_limit", "q_limit"), pa.float64())
@@ -38,18 +34,7 @@ _COLUMNS = pa.schema(_FIGURES | {"alarm": pa.int8(), "causes": pa.string(), "idl
 
 
 def baseline(options: Namespace, settings: Mapping[str, Any]) -> None:
-    with ExitStack() as stack:
-        for index, name in enumerate(options.sources):
-            if is_stream(name):
-                copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streampca-")), "standard-input")
-                with (
-                    temporary_space(),
-                    open(0 if name == "-" else name, "rb", closefd=name != "-") as pipe,
-                    copy.open("wb") as out,
-                ):
-                    shutil.copyfileobj(pipe, out)
-                options.sources[index] = str(copy)
-        fitting.fit(options, settings, alarming=Alarming.pick(settings))
+    fitting.fit(options, settings, alarming=Alarming.pick(settings))
 
 
 def monitor(options: Namespace, settings: Mapping[str, Any]) -> None:

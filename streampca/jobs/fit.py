@@ -194,7 +194,8 @@ class _Run:
         if record.settings.robust:
             return robust.finish(first, sweeper, self.budget)
         if first.model.contingency and first.model.contingency.empty:
-            labels = correspondence.labels_of_empty_rows(record, first.model, {e.id: s for s, e in self.named})
+            sources = self.origins.sources or {entry.id: source for source, entry in self.named}
+            labels = correspondence.labels_of_empty_rows(record, first.model, sources)
             first = replace(first, record=record.but(row_labels=labels))
         try:
             return Refiner(first, sweeper, self.budget, self.plan, self.fold.intake).finish()
