@@ -66,7 +66,7 @@ class Live:
             )
         self.record, self._solved = self.record.but(settings=fitting), None
 
-    def add(self, sources: Sequence[Source]) -> None:
+    def add(self, sources: Sequence[Source], ongoing: Pipeline | None = None) -> None:
         """Take the rows of bound sources as new ones: all of them, or none if any is bad."""
         intake = replace(
             Intake.of(self.record.settings),
@@ -82,10 +82,10 @@ class Live:
         if self._waiting.shape != shape:
             self._waiting = np.empty(shape)
         if self._entry is None:
-            self._open_entry()
+            self.open_entry(Entry(name="partial_fit"))
         assert self._entry is not None
         summary, count, rows = self._summary, self._count, 0
-        pipeline = Pipeline(steps_of(self.record, sources[0].reading), self.record.carry)
+        pipeline = ongoing or Pipeline(steps_of(self.record, sources[0].reading), self.record.carry)
         for values in self._tables(sources, pipeline, shape[0]):
             intake.split(values)
             if count + len(values) > shape[0]:
@@ -113,9 +113,10 @@ class Live:
                 values = dense(block.fitted)
                 yield from (values[low:high] for low, high in spans(0, len(values), height))
 
-    def _open_entry(self) -> None:
-        entries = [entry.copied() for entry in self.record.sources]
-        self._entry = Entry(name="partial_fit")
+    def open_entry(self, new: Entry) -> None:
+        """Count the rows to come under this entry, or under the model's own if it has one with the same id."""
+        entries = [entry.copied() for entry in self.record.sources if entry.id != new.id]
+        self._entry = next((entry.copied() for entry in self.record.sources if entry.id == new.id), new)
         self.record = self.record.but(complete=True, passes=1, stopped=None, sources=(*entries, self._entry))
         for entry in entries if self.record.settings.half_life or self.record.carry else ():
             self.record = self.record.but(carry=entry.tail.carry) if entry.tail else self.record
