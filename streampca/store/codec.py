@@ -67,6 +67,7 @@ def write(folder: Path, snapshot: Snapshot) -> str:
     state = {
         "model": {name: packer.pack(value, name) for name, value in facts.items()},
         **{name: packer.pack(getattr(snapshot, name), name) for name in ("summary", "anchor", "sweep", "completed")},
+        "adapting": packer.pack(snapshot.adapting, "adapting"),
     }
     arrays = {name: getattr(model, name) for name in (*_PUBLIC, "explained_variance_ratio", "centre")} | packer.arrays()
     attributes = snapshot.record.model_dump(mode="json") | {

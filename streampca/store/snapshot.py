@@ -8,6 +8,7 @@ from uuid import uuid4
 
 from pydantic import BaseModel, Field
 
+from streampca.analyses.adapting import Adapting
 from streampca.analyses.drift import DriftPoint
 from streampca.analyses.judge import Limits
 from streampca.blocks import Matrix
@@ -15,6 +16,7 @@ from streampca.carry import Carry
 from streampca.grid import Grid
 from streampca.model import Model
 from streampca.settings import Alarming, Fitting, Method, Reading
+from streampca.store.feed import Feed
 from streampca.store.ledger import Entry
 from streampca.updaters.summary import Summary
 
@@ -39,6 +41,7 @@ class Record(BaseModel, frozen=True):
     alarming: Alarming | None = None  # of a baseline
     limits: Limits | None = None
     drift: tuple[DriftPoint, ...] = ()
+    feed: Feed | None = None  # of a model that the service has fed
 
     @property
     def resolved(self) -> Fitting:
@@ -78,3 +81,4 @@ class Snapshot:
     anchor: Matrix | None = None  # in a checkpoint, the last complete model's components, which decide signs
     sweep: Sweep | None = None
     completed: Summary | None = None  # the summary as it would be without gaps, where refining estimated that
+    adapting: Adapting | None = None  # the state of the service's monitor
