@@ -1,0 +1,21 @@
+"""The command serve."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from streampca.errors import missing_extra
+
+
+def serve(options: Namespace, settings: Mapping[str, Any]) -> None:
+    if not all(map(find_spec, ("fastapi", "paho", "prometheus_client", "uvicorn"))):
+        raise missing_extra("serve", "service")
+    from streampca.service import server
+    from streampca.service.config import read_config
+
+    config = read_config(options.service_config, host=options.host, port=options.port)
+    server.serve(Path(options.folder).expanduser(), config)

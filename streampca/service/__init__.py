@@ -1,0 +1,1 @@
+"""The service: an inbox in front of the ordinary job."""
