@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import Report
 
-SUITES = ("tall", "text", "out_of_core", "wide", "sparse", "cluster", "monitoring")
+SUITES = ("tall", "text", "out_of_core", "wide", "sparse", "cluster", "monitoring", "service")
 
 
 def main(names: list[str]) -> int:

@@ -107,6 +107,12 @@ def build_parser() -> argparse.ArgumentParser:
         "-o", "--output", required=True, metavar="OUT", help="a .csv, .tsv or .parquet, or - for standard output"
     )
 
+    sub = command("serve", "serving.serve", "run models that learn from rows sent by HTTP or MQTT")
+    sub.add_argument("folder", metavar="DIR", help="where the models and their inboxes are kept")
+    sub.add_argument("--host", help="the address to listen on (default: 127.0.0.1); others need STREAMPCA_TOKEN")
+    sub.add_argument("--port", type=int, help="the port to listen on (default: 8000)")
+    sub.add_argument("--config", dest="service_config", metavar="FILE.toml", help="models, limits and MQTT")
+
     command("demo", "demo.demo", "fit a generated file that is several times the memory budget")
     return parser
 
