@@ -8,6 +8,7 @@ from uuid import uuid4
 
 from pydantic import BaseModel, Field
 
+from streampca.analyses.adapting import Adapting
 from streampca.analyses.drift import DriftPoint
 from streampca.analyses.judge import Limits
 from streampca.blocks import Matrix
@@ -15,6 +16,7 @@ from streampca.carry import Carry
 from streampca.grid import Grid
 from streampca.model import Model
 from streampca.settings import Alarming, Fitting, Method, Reading
+from streampca.store.feed import Feed
 from streampca.store.ledger import Entry
 from streampca.updaters.summary import Summary
 
@@ -40,6 +42,7 @@ class Record(BaseModel, frozen=True):
     limits: Limits | None = None
     row_labels: dict[int, str] = {}  # of the first few empty rows in a table of counts
     drift: tuple[DriftPoint, ...] = ()
+    feed: Feed | None = None  # of a model that the service has fed
 
     @property
     def resolved(self) -> Fitting:
@@ -79,3 +82,4 @@ class Snapshot:
     anchor: Matrix | None = None  # in a checkpoint, the last complete model's components, which decide signs
     sweep: Sweep | None = None
     completed: Summary | None = None  # the summary without its gaps or outliers, where further passes estimated that
+    adapting: Adapting | None = None  # the state of the service's monitor
