@@ -14,6 +14,8 @@ from streampca.errors import SettingsError, StreamPCAError
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
+    # Arrow's own allocator keeps tens of megabytes that its Parquet reader has freed, beyond --memory.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         module, function = options.handler.split(".")
