@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -19,6 +20,7 @@ _SHAPES = (
     *("circle", "square", "diamond", "triangle-up", "cross", "triangle-down"),
     *("x", "star", "pentagon", "hexagram", "bowtie", "hourglass"),
 )
+_FRACTION = re.compile(r"-?\d*\.\d+")  # a measurement, which names nothing
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ def points(x: Vector, y: Vector, names: list[str], marker: Spec) -> Spec:
 
 def row_names(rows: Rows) -> list[str]:
     """What to call each row: its time, or the label that tells most rows apart, or its number."""
-    texts = max([rows["time"], *rows["labels"].T], key=lambda column: len(set(column)))
+    labels = [column for column in rows["labels"].T if not any(map(_FRACTION.fullmatch, column))]
+    texts = max([rows["time"], *labels], key=lambda column: len(set(column)))
     if 2 * len(set(texts)) > len(texts) and all(texts):
         return list(texts)
     return [f"row {number:,}" for number in rows["row"].tolist()]

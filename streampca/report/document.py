@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
 from pathlib import Path
@@ -15,8 +15,10 @@ from streampca.jobs.plan import Budget
 from streampca.jobs.reporter import Reporter
 from streampca.model import Model
 from streampca.report import control, findings
+from streampca.report.correspondence import correspondence_map
 from streampca.report.figure import literal, shortened
 from streampca.report.loadings import loadings
+from streampca.report.outliers import outlier_map
 from streampca.report.page import Section, report_page
 from streampca.report.scores import score_figures
 from streampca.report.survey import Alarms, Survey, steps_for, survey
@@ -96,37 +98,33 @@ def report_of(
 ) -> Report:
     if color is not None and not sources:
         raise SettingsError("A colour is for the rows in the score plots, so name the rows to draw as well.")
-    sentences = list(findings.about_model(record, model))
-    sections = [Section("Components", [scree(model, findings.quantity(record))])]
-    sections.append(Section("Loadings", loadings(record, model), "How much each column counts in each component."))
-    if sources:
-        seen = survey(record, model, sources, steps_for(record, reading), color, budget, reporter)
-        origin = f"The rows of {listed((shortened(Path(name).name) for name in seen.sources), 3)}."
-        sections.append(Section("Scores", score_figures(record, model, seen), origin))
-        if not seen.scored:
-            sentences.append("No row was chosen, so there are no scores to draw.")
-        if seen.alarms and record.alarming:
-            sentences = [*findings.about_alarms(seen, seen.alarms, record.alarming.false_alarms), *sentences]
-            sections[:0] = _alarm_sections(seen, seen.alarms, origin)
-    elif record.limits:
-        sentences.append(
-            f"It is a baseline: T² above {record.limits.t2:.5g} or Q above {record.limits.q:.5g} is an alarm. "
-            "A report with sources draws their control charts."
-        )
-    sections.append(Section("Drift", drift(record.drift)))
+    model = replace(model, whiten=False) if model.contingency else model  # its map is in principal coordinates
+    seen = survey(record, model, sources, steps_for(record, reading), color, budget, reporter) if sources else None
+    origin = f"The rows of {listed((shortened(Path(source.name).name) for source in sources), 3)}." if sources else ""
+    sections = [
+        *_opening(record, model, seen, origin),
+        Section("Components", [scree(model, findings.quantity(record))]),
+        Section("Loadings", loadings(record, model), "How much each column counts in each component."),
+        Section("Scores", score_figures(record, model, seen) if seen else [], origin),
+        Section("Drift", drift(record.drift)),
+    ]
+    sentences = list(findings.sentences(record, model, seen))
     return Report(shortened(title, 100), sentences, [each for each in sections if each.figures])
 
 
+def _opening(record: Record, model: Model, seen: Survey | None, origin: str) -> list[Section]:
+    """What this kind of model is made for."""
+    if model.contingency:
+        return [Section("Correspondence", [correspondence_map(record, model, seen)], origin)]
+    if seen is None or seen.alarms is None or record.limits is None:
+        return []
+    if record.settings.robust:
+        return [Section("Outliers", [outlier_map(seen, record.limits)] if seen.scored else [], origin)]
+    return _alarm_sections(seen, seen.alarms, origin)
+
+
 def _alarm_sections(seen: Survey, alarms: Alarms, origin: str) -> list[Section]:
-    lines = [
-        (
-            f"{episode.number:,}{'' if episode.cleared else ' (open)'}",
-            findings.in_words(episode.causes),
-            f"{episode.alarms:,}",
-            *findings.span_of(episode),
-        )
-        for episode in sorted(alarms.longest, key=lambda episode: episode.number)
-    ]
+    lines = [findings.episode_line(each) for each in sorted(alarms.longest, key=lambda episode: episode.number)]
     cut = f"The {len(lines)} longest of {alarms.episodes:,} episodes are shaded and listed."
     return [
         Section("Control charts", control.control_charts(alarms.peaks, alarms.longest, seen.date_order), origin),

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from streampca.analyses.correspondence import chi_square
 from streampca.analyses.episodes import Episode
-from streampca.errors import counted
+from streampca.errors import counted, listed
 from streampca.jobs.binding import columns_of
+from streampca.jobs.describe import variance_split
 from streampca.model import Model
 from streampca.report.figure import shortened
 from streampca.report.loadings import is_mapped, strongest_sensors
@@ -19,14 +21,29 @@ _ENOUGH = 0.9
 _DOMINANT = 0.9  # of PC1's squared length, in one column
 
 
+def sentences(record: Record, model: Model, survey: Survey | None) -> Iterator[str]:
+    """Alarms come first, since they are what a reader must not miss."""
+    if survey and survey.alarms and record.alarming:
+        yield from _about_alarms(survey, survey.alarms, record.alarming.false_alarms)
+    elif survey and survey.alarms:
+        yield from _about_outliers(survey, survey.alarms)
+    yield from about_model(record, model)
+    if survey and not survey.scored:
+        yield "None of the rows read has scores to draw."
+    if (limits := record.limits) and not survey:
+        figure = "outlier map" if record.settings.robust else "control charts"
+        yield f"The limit of T² is {limits.t2:.5g}, and that of Q is {limits.q:.5g}. Give rows to see the {figure}."
+
+
 def about_model(record: Record, model: Model) -> Iterator[str]:
     lags = record.settings.lags or 0
-    width = counted(int(model.observed.sum()) // (lags + 1), "column")
+    width = counted(int(model.analysed.sum()) // (lags + 1), "column")
     traits = (", standardized" if record.settings.standardize else "") + (
         f", with {counted(lags, 'lag')}" if lags else ""
     )
     unfinished = "" if record.complete else " Its fit has not finished."
     yield f"The model stands for {counted(model.rows, 'row')} of {width}{traits}.{unfinished}"
+    yield from _about_analysis(record, model)
     shares = np.cumsum(model.explained_variance_ratio)
     if not shares[-1]:
         yield "No column varies, so there is nothing to find."
@@ -42,9 +59,28 @@ def about_model(record: Record, model: Model) -> Iterator[str]:
         yield f"The table had {counted(gaps, 'gap')}."
 
 
+def _about_analysis(record: Record, model: Model) -> Iterator[str]:
+    if model.outliers is not None:
+        yield f"To be safe from outliers, its fit left out the {counted(model.outliers, 'farthest row')}."
+    if model.contingency:
+        statistic, freedom = chi_square(model)
+        yield (
+            f"Their total inertia is {model.total_variance:.4g}, and chi-square is {statistic:,.1f} "
+            f"on {freedom:,} degrees of freedom."
+        )
+    if constraint := model.constraint:
+        split = variance_split(constraint)
+        for part, places in (("removed", constraint.removed), ("explained", constraint.explaining)):
+            if places:
+                names = listed(shortened(record.columns[place]) for place in places)
+                yield f"{split[part] / (split['total'] or 1):.1%} of the variance is {part} by {names}."
+
+
 def quantity(record: Record) -> str:
     """What the components share out."""
-    return "variance"
+    if record.settings.constrained:
+        return "explained variance" if record.settings.explain_by else "remaining variance"
+    return "inertia" if record.settings.analysis == "correspondence" else "variance"
 
 
 def leading_columns(record: Record, model: Model, index: int) -> list[str]:
@@ -57,7 +93,7 @@ def leading_columns(record: Record, model: Model, index: int) -> list[str]:
     return [shortened(name) if record.named else f"column {name}" for name in names]
 
 
-def about_alarms(survey: Survey, alarms: Alarms, false_alarms: float) -> Iterator[str]:
+def _about_alarms(survey: Survey, alarms: Alarms, false_alarms: float) -> Iterator[str]:
     judged = survey.rows - alarms.idle
     idle = f" Another {alarms.idle:,} were idle." if alarms.idle else ""
     yield (
@@ -68,6 +104,19 @@ def about_alarms(survey: Survey, alarms: Alarms, false_alarms: float) -> Iterato
         worst = alarms.longest[0]
         subject = "That episode" if alarms.episodes == 1 else "The longest"
         yield f"{subject} runs from {' to '.join(span_of(worst))}, and points to {in_words(worst.causes)}."
+
+
+def _about_outliers(survey: Survey, alarms: Alarms) -> Iterator[str]:
+    judged = survey.rows - alarms.idle
+    yield f"Outliers: {alarms.count:,} of the {counted(judged, 'row')} read ({alarms.count / max(judged, 1):.1%})."
+    if alarms.blamed:
+        yield f"The column most often behind them is {shortened(alarms.blamed.most_common(1)[0][0])}."
+
+
+def episode_line(episode: Episode) -> tuple[str, ...]:
+    """Its number, causes, alarms, start and end."""
+    number = f"{episode.number:,}{'' if episode.cleared else ' (open)'}"
+    return number, in_words(episode.causes), f"{episode.alarms:,}", *span_of(episode)
 
 
 def span_of(episode: Episode) -> tuple[str, str]:

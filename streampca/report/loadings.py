@@ -41,7 +41,7 @@ Drawing = tuple[Spec, Spec, str]  # a trace, its layout and a caption
 def loadings(record: Record, model: Model) -> list[Figure]:
     draw, figures = _way_to_draw(record), []
     for index, component in enumerate(model.components[:_MOST_COMPONENTS]):
-        trace, frame, caption = draw(np.where(model.observed, component, np.nan))
+        trace, frame, caption = draw(np.where(model.analysed, component, np.nan))
         figures.append(Figure(f"loadings_{index + 1}", component_title(model, index), [trace], frame, caption))
     return figures
 
@@ -91,11 +91,11 @@ def _spectrum(names: Sequence[str], *, named: bool) -> tuple[Vector, str] | None
         wording.add((found[1], found[3]))
         if len(wording) > 1:
             return None
-    (before, after), steps = wording.pop(), np.diff(places)
+    before, steps = wording.pop()[0], np.diff(places)
     fewest = _FEWEST_IN_A_CURVE if before or not named else _MOST_BARS + 1
     if len(names) < fewest or not np.isfinite(places).all() or not ((steps > 0).all() or (steps < 0).all()):
         return None
-    return places, f"column {before}…{after}" if before else f"column ({after.strip()})" if after else "column"
+    return places, f"column, {shortened(names[0], 16)} to {shortened(names[-1], 16)}"
 
 
 def _bars(record: Record, values: Vector) -> Drawing:

@@ -31,7 +31,8 @@ from streampca.report.times import timeline
 from streampca.store.snapshot import Record
 
 _BINS = 100
-_MOST_ARROWS = 8
+_MOST_ARROWS = 10
+_SECTOR = math.radians(20)
 _SHORTEST = 0.15  # of the longest arrow; a shorter one would be hidden by its name
 
 
@@ -40,10 +41,10 @@ def score_figures(record: Record, model: Model, survey: Survey) -> list[Figure]:
         return []
     rows = survey.sample.rows()
     colours, count = colouring(survey, rows), rows["scores"].shape[1]
-    caption = f"{sampled(len(rows['row']), survey.scored)}, coloured by {shortened(colours.by)}."
+    caption = f"{sampled(len(rows['row']), survey.scored)}, coloured by {colours.by if colours.by in ('row', 'time') else repr(shortened(colours.by))}."
     if count == 1:
         traces = colours.traces(rows["row"], rows["scores"][:, 0], row_names(rows))
-        frame = layout(axis("row"), axis(component_title(model, 0)), **colours.layout)
+        frame = plane(model, **colours.layout)
         return [Figure("scores", "PC1 of each row", traces, frame, caption, wide=True)]
     plots = [
         _density(model, survey, other)
@@ -51,8 +52,8 @@ def score_figures(record: Record, model: Model, survey: Survey) -> list[Figure]:
         else scatter(model, rows, other, colours, caption)
         for other in range(1, count)
     ]
-    # A grid's cells are too many for arrows, and its maps say the same.
-    biplot = [] if is_mapped(record) else [_biplot(record, model, rows, colours, caption)]
+    # The maps of a grid, or of a correspondence analysis, say what a biplot would.
+    biplot = [] if is_mapped(record) or model.contingency else [_biplot(record, model, rows, colours, caption)]
     return [*plots, *biplot, *_over_time(model, survey, rows)]
 
 
@@ -61,7 +62,9 @@ def sampled(drawn: int, rows: int) -> str:
 
 
 def plane(model: Model, other: int = 1, **more: object) -> Spec:
-    return layout(axis(component_title(model, 0)), axis(component_title(model, other)), **more)
+    """A model of one component has its scores drawn against the rows' numbers."""
+    titles = ["row", *(component_title(model, index) for index in (0, other)[: len(model.components)])]
+    return layout(axis(titles[-2]), axis(titles[-1]), **more)
 
 
 def scatter(model: Model, rows: Rows, other: int, colours: Colouring, caption: str) -> Figure:
@@ -93,7 +96,7 @@ def _density(model: Model, survey: Survey, other: int) -> Figure:
     far = points(farthest["scores"][:, 0], farthest["scores"][:, other], row_names(farthest), {"size": 4, "color": RED})
     caption = (
         f"The density of {survey.scored:,} rows, estimated from {len(crowd):,} of them. "
-        f"The points are the {len(farthest['row'])} rows with the most extreme scores."
+        f"The points are the {len(farthest['row'])} most unusual rows."
     )
     return _against_first(other, [cells, far], plane(model, other, height=400), caption)
 
@@ -114,9 +117,7 @@ def _biplot(record: Record, model: Model, rows: Rows, colours: Colouring, captio
     names, scores = record.columns, rows["scores"][:, :2]
     # Each arrow is the column's covariance with the two standardized scores, stretched to suit the points.
     arrows = model.components[:2].T * np.sqrt(model.explained_variance[:2])
-    chosen = strongest_sensors(record, np.linalg.norm(arrows, axis=1), _MOST_ARROWS)
-    lengths = np.linalg.norm(model.components[:2, chosen], axis=0)
-    chosen = [place for place, length in zip(chosen, lengths, strict=True) if length >= _SHORTEST * lengths.max()]
+    chosen = _worth_an_arrow(record, model, arrows)
     tips, reach = arrows[chosen], np.quantile(np.abs(scores), 0.99, axis=0)
     extent = np.abs(tips).max(axis=0)
     tips *= min((far / most for far, most in zip(reach, extent, strict=True) if far > 0 and most > 0), default=1)
@@ -134,15 +135,27 @@ def _biplot(record: Record, model: Model, rows: Rows, colours: Colouring, captio
     }
     span = np.ptp(np.vstack([scores, tips, [0, 0]]), axis=0)
     notes = _arrow_names([names[place] for place in chosen], tips, np.where(span > 0, span, 1))
-    which = "the columns" if len(chosen) == len(names) else "the columns that these components show best"
+    which = "" if len(chosen) == len(names) else " Only the strongest columns are drawn."
     return Figure(
         "biplot",
         "Biplot",
         [*colours.traces(scores[:, 0], scores[:, 1], row_names(rows), opacity=0.45), lines],
         plane(model, annotations=notes, **colours.layout),
-        f"{caption} The arrows are {which}: rows that lie along one are high in it.",
+        f"{caption} Rows along an arrow are high in its column.{which}",
         wide=scores.shape[1] < rows["scores"].shape[1],
     )
+
+
+def _worth_an_arrow(record: Record, model: Model, arrows: Matrix) -> list[int]:
+    """Of many columns, the strongest in each direction, since those that move together would hide the rest."""
+    ranked = strongest_sensors(record, np.linalg.norm(arrows, axis=1), len(arrows))
+    across, up = model.components[:2, ranked]
+    lengths = np.hypot(across, up)
+    visible = lengths >= _SHORTEST * lengths.max()
+    places, sectors = np.array(ranked)[visible], np.round(np.arctan2(up, across)[visible] / _SECTOR)
+    if len(places) > _MOST_ARROWS:
+        places = places[np.sort(np.unique(sectors, return_index=True)[1])]
+    return [int(place) for place in places[:_MOST_ARROWS]]
 
 
 def _arrow_names(names: list[str], tips: Matrix, span: Matrix) -> list[Spec]:

@@ -10,12 +10,14 @@ from functools import partial
 
 import numpy as np
 
+from streampca.analyses.correspondence import Cell, first_negative
 from streampca.analyses.episodes import Episode
 from streampca.analyses.judge import Verdicts
 from streampca.analyses.watch import Watch
 from streampca.blocks import Block, Table, dense
 from streampca.errors import NoRowsError, SettingsError, listed
 from streampca.jobs import apply, binding, monitor
+from streampca.jobs.correspondence import negative_count
 from streampca.jobs.plan import Budget
 from streampca.jobs.reporter import Reporter
 from streampca.model import Model
@@ -73,6 +75,7 @@ class _Seen:
     block: Block  # with the leading scores for values
     verdicts: Verdicts | None
     shade: Table | None  # the fitted column that gives the colour
+    negative: Cell | None  # in a table of counts
 
 
 def steps_for(record: Record, reading: Reading) -> Steps:
@@ -106,6 +109,7 @@ def survey(
             replace(block, values=scores),
             watch.baseline.verdicts(dense(block.values), block.kept) if watch else None,
             None if shade is None else dense(block.values[:, [shade]])[:, 0],
+            first_negative(block.values) if model.contingency else None,
         )
 
     sparse = watch is None and all(source.sparse for source in sources)
@@ -115,6 +119,9 @@ def survey(
     plan = replace(budget, used=budget.used + _OWN_BYTES).require(needs, sources, "This report")
     random = np.random.default_rng(0)
     for seen in apply.map_blocks(look, sources, steps, plan, reporter):
+        if seen.negative:
+            place = f"{listed(found.sources)}, row {found.rows + seen.negative[0] + 1:,}"
+            raise negative_count(seen.negative, steps.columns.names, place)
         if len(seen.block):
             _add(found, seen, times, watch, model, random)
     for source in sources:
@@ -163,6 +170,8 @@ def _add(
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
         spread = 1 if model.whiten else model.explained_variance[:DRAWN_SCORES]
         distance = np.nansum(scores**2 / spread, axis=1)
+        if verdicts:
+            distance = np.maximum(verdicts.t2 / verdicts.t2_limit, verdicts.q / verdicts.q_limit)
     found.farthest.add(np.where(shown, -distance, np.inf), fetch)
     if watch and verdicts and (alarms := found.alarms):
         events = watch.feed(block, partial(monitor.time_label, block, times), verdicts).events

@@ -13,7 +13,7 @@ from streampca.report.figure import BLUE, LINES, RED, Figure, axis, layout, numb
 _MOST_BARS = 100
 
 
-def scree(model: Model, quantity: str) -> Figure:
+def scree(model: Model, quantity: str, *, wide: bool = True) -> Figure:
     shares = model.explained_variance_ratio[:_MOST_BARS]
     common = {"x": list(range(1, len(shares) + 1)), "hovertemplate": "PC%{x}: %{y:.2%}"}
     each = {"type": "bar", "name": "share", "y": numbers(shares), "marker": {"color": BLUE}}
@@ -22,7 +22,7 @@ def scree(model: Model, quantity: str) -> Figure:
     y = axis(f"share of the {quantity}", tickformat=".0%", rangemode="tozero")
     cut = f"The first {_MOST_BARS} of {len(model.components):,}." if len(model.components) > _MOST_BARS else ""
     title = "What each component holds"
-    return Figure("scree", title, [common | each, common | total], layout(x, y, showlegend=True), cut, wide=True)
+    return Figure("scree", title, [common | each, common | total], layout(x, y, showlegend=True), cut, wide)
 
 
 def drift(history: Sequence[DriftPoint]) -> list[Figure]:

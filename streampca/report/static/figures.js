@@ -13,6 +13,17 @@ function element(tag, text = "", className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
 }
 
+// Only the browser knows how much room there is. Zooming in brings hidden names back.
+function hideCoveredNames(plot) {
+  const taken = [];
+  for (const name of plot.querySelectorAll(".textpoint")) {
+    const box = name.getBoundingClientRect();
+    const covered = taken.some((o) => box.left < o.right && o.left < box.right && Math.abs(box.top - o.top) < 9);
+    name.style.visibility = covered ? "hidden" : "";
+    if (!covered) taken.push(box);
+  }
+}
+
 // Figures that are already there are updated in place, so that a reader's zoom stays.
 function drawFigures(holder, figures) {
   const old = new Map([...holder.children].map((card) => [card.dataset.name, card]));
@@ -33,11 +44,14 @@ function drawFigures(holder, figures) {
   }
   if (cards.some((card, index) => card !== holder.children[index])) holder.append(...cards);
   return Promise.all(
-    figures.map((figure, index) => {
+    figures.map(async (figure, index) => {
       // On a touch screen, dragging must scroll the page.
       const layout = { ...figure.layout, height: undefined, uirevision: "kept", dragmode: TOUCH ? false : "zoom" };
       const options = TOUCH ? { ...PLOT_OPTIONS, displayModeBar: false } : PLOT_OPTIONS;
-      return Plotly.react(cards[index].querySelector(".plot"), figure.data, layout, options);
+      const plot = await Plotly.react(cards[index].querySelector(".plot"), figure.data, layout, options);
+      plot.removeAllListeners("plotly_afterplot");
+      plot.on("plotly_afterplot", () => hideCoveredNames(plot));
+      hideCoveredNames(plot);
     }),
   );
 }

@@ -1,0 +1,58 @@
+"""The map of a correspondence analysis: rows and columns together, in principal coordinates."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streampca.analyses.correspondence import column_contributions, column_coordinates
+from streampca.blocks import Matrix
+from streampca.model import Model
+from streampca.report.colouring import points, row_names
+from streampca.report.figure import BLUE, RED, Figure, axis, component_title, layout
+from streampca.report.loadings import strongest
+from streampca.report.naming import names_beside
+from streampca.report.scores import sampled
+from streampca.report.survey import Survey
+from streampca.store.snapshot import Record
+
+_MOST_COLUMNS = 300
+_MOST_NAMED = 40
+_LONGEST_NAME = 10  # rows with longer names are numbered, with a key
+
+
+def correspondence_map(record: Record, model: Model, survey: Survey | None) -> Figure:
+    inertia = column_contributions(model)[:, :2] @ model.explained_variance[:2]
+    chosen = strongest(np.where(model.observed, inertia, np.nan), _MOST_COLUMNS)
+    columns, names = _flat(column_coordinates(model)[chosen]), [record.columns[place] for place in chosen]
+    marker = {"color": RED, "symbol": "triangle-up", "size": 8}
+    traces = [points(columns[:, 0], columns[:, 1], names, marker) | {"name": "columns", "showlegend": True}]
+    named, names, everything = columns[:_MOST_NAMED], names[:_MOST_NAMED], columns
+    colours = [RED] * len(names)
+    notes = ["Points of a kind that lie close have like profiles. A row is rich in the columns in its direction."]
+    if len(chosen) < model.observed.sum():
+        notes.append(f"The {len(chosen)} columns that contribute most are drawn.")
+    if survey is None:
+        notes.append("Give the table as a source to add its rows.")
+    elif survey.scored:
+        sample = survey.sample.rows()
+        rows, labels = _flat(sample["scores"]), row_names(sample)
+        few = len(rows) <= _MOST_NAMED
+        marker = {"color": BLUE, "size": 8 if few else 4, "opacity": 1 if few else 0.5}
+        traces.insert(0, points(rows[:, 0], rows[:, 1], labels, marker) | {"name": "rows", "showlegend": True})
+        everything = np.vstack([columns, rows])
+        if few and max(map(len, labels)) > _LONGEST_NAME:
+            key = "; ".join(f"{number} {label}" for number, label in enumerate(labels, 1))
+            notes.append(f"Rows: {key}.")
+            labels = [str(number) for number in range(1, len(labels) + 1)]
+        if few:
+            named, names, colours = np.vstack([named, rows]), names + labels, colours + [BLUE] * len(rows)
+        else:
+            notes.append(f"{sampled(len(rows), survey.scored)}.")
+    traces.append(names_beside(named, names, colours, everything))
+    second = component_title(model, 1) if len(model.components) > 1 else "(the model has one component)"
+    frame = layout(axis(component_title(model, 0)), axis(second, scaleanchor="x"), showlegend=True, height=500)
+    return Figure("correspondence", "Map of rows and columns", traces, frame, " ".join(notes), wide=True)
+
+
+def _flat(coordinates: Matrix) -> Matrix:
+    return np.column_stack([coordinates, np.zeros(len(coordinates))])[:, :2]

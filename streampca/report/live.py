@@ -1,0 +1,67 @@
+"""The dashboard: its page, and the figures of a feed's latest rows."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from streampca.analyses.episodes import Episode
+from streampca.model import Model
+from streampca.report import findings
+from streampca.report.colouring import Colouring, points, row_names
+from streampca.report.control import control_charts
+from streampca.report.figure import INK, Figure
+from streampca.report.page import asset
+from streampca.report.scores import plane
+from streampca.report.thinning import Peaks, Rows
+from streampca.report.variances import scree
+from streampca.store.snapshot import Record
+
+
+@cache
+def dashboard_page() -> tuple[str, dict[str, str]]:
+    """The page and its headers. It holds no data, and fetches even Plotly with the token."""
+    script = asset("figures.js") + asset("dashboard.js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = (
+        f"default-src 'none'; script-src 'sha256-{digest}' blob:; style-src 'unsafe-inline'; img-src data: blob:; "
+        "connect-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
+    )
+    page = asset("dashboard.html").format(style=asset("page.css") + asset("dashboard.css"), script=script)
+    return page, {"Content-Security-Policy": policy, "Cache-Control": "no-store"}
+
+
+def live_figures(
+    record: Record, model: Model, latest: Sequence[Mapping[str, Any]], episodes: Sequence[Episode]
+) -> list[Figure]:
+    """`latest` is as the service's `recent` gives it."""
+    shares = scree(model, findings.quantity(record), wide=not latest)
+    if not latest:
+        return [shares]
+    rows = {name: np.array([row[name] for row in latest]) for name in latest[0]}
+    rows |= {"row": rows["number"], "labels": np.empty((len(latest), 0))}
+    charts = []
+    if "alarm" in rows:
+        rows["alarm"] = rows["alarm"].astype(bool)
+        charts = control_charts(Peaks(rows=rows), _placed(episodes, rows))
+    return [*charts, _scores(model, rows), shares]
+
+
+def _placed(episodes: Sequence[Episode], rows: Rows) -> list[Episode]:
+    """Those among these rows, by these rows' numbers, which begin anew when the service starts."""
+    inside = ((episode, rows["row"][(rows["episode"] == episode.number) & rows["alarm"]]) for episode in episodes)
+    return [episode.model_copy(update={"first": at[0], "last": at[-1]}) for episode, at in inside if len(at)]
+
+
+def _scores(model: Model, rows: Rows) -> Figure:
+    scores, names = rows["scores"], row_names(rows)
+    x, y = (scores[:, 0], scores[:, 1]) if scores.shape[1] > 1 else (rows["row"], scores[:, 0])
+    traces = Colouring("rows ago", shades=rows["row"][-1] - rows["row"]).traces(x, y, names)
+    ring = {"symbol": "circle-open", "size": 14, "color": INK, "line": {"width": 2}}
+    traces.append(points(x[-1:], y[-1:], names[-1:], ring))
+    return Figure("scores", "Scores of the latest rows", traces, plane(model), "The ring marks the newest.")
