@@ -11,9 +11,13 @@ from typing import Any
 from streampca.errors import missing_extra
 
 
-def serve(options: Namespace, settings: Mapping[str, Any]) -> None:
+def require_extra(command: str) -> None:
     if not all(map(find_spec, ("fastapi", "paho", "prometheus_client", "uvicorn"))):
-        raise missing_extra("serve", "service")
+        raise missing_extra(command, "service")
+
+
+def serve(options: Namespace, settings: Mapping[str, Any]) -> None:
+    require_extra("serve")
     from streampca.service import server
     from streampca.service.config import read_config
 

@@ -15,6 +15,7 @@ from starlette.concurrency import run_in_threadpool
 from streampca.errors import InputError, StreamPCAError
 from streampca.service import answers, bodies, events
 from streampca.service.config import Config
+from streampca.service.dashboard import add_dashboard
 from streampca.service.guard import Guard
 from streampca.service.hosted import Hosted
 from streampca.service.inbox import Key
@@ -81,6 +82,7 @@ def build_app(models: Models, subscribers: Subscribers, config: Config, token: s
     _add_rows(app, models, uploads)
     _add_history(app, models, stopping)
     _add_operations(app, models, subscribers, config)
+    add_dashboard(app, models, needs_token=token is not None)
     return app
 
 
@@ -90,9 +92,7 @@ def _add_models(app: FastAPI, models: Models, uploads: Uploads) -> None:
     @app.get("/models")
     def list_models() -> Response:
         """Each model's state."""
-        listed = [model.status() for model in models.all()]
-        failed = [{"name": name, "state": "failed", "problem": why} for name, why in models.unopened.copy().items()]
-        return _json({"models": listed + failed})
+        return _json({"models": models.statuses()})
 
     @app.put("/models/{name}", status_code=201, openapi_extra=settings, responses={200: {"description": "It exists"}})
     async def create_model(name: Name, request: Request) -> Response:
@@ -209,13 +209,6 @@ def _add_history(app: FastAPI, models: Models, stopping: Event) -> None:
 
 def _add_operations(app: FastAPI, models: Models, subscribers: Subscribers, config: Config) -> None:
     registry = registry_of(models, subscribers)
-
-    @app.get("/")
-    def index() -> Response:
-        """The endpoints."""
-        paths = app.openapi()["paths"]
-        listed = {f"{verb.upper()} {path}": each["description"] for path in paths for verb, each in paths[path].items()}
-        return _json({"name": app.title, "version": app.version, "schema": app.openapi_url, "endpoints": listed})
 
     @app.get("/healthz")
     def health() -> Response:

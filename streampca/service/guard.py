@@ -10,6 +10,8 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from streampca.service import dashboard
+
 
 def is_loopback(host: str) -> bool:
     try:
@@ -35,6 +37,10 @@ class Guard:
             right = hmac.compare_digest(given.strip().encode("latin-1"), self._token.encode())
             if (right and scheme.lower() == "bearer") or scope["path"] == "/healthz":
                 return None
+            if scope["path"] == "/" and "text/html" in headers.get("accept", ""):
+                asking = dashboard.page(401)  # it holds no data, and asks for the token
+                asking.headers["WWW-Authenticate"] = "Bearer"
+                return asking
             detail = "Send the token, as 'Authorization: Bearer TOKEN'."
             return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
         # A page can point a name of its own at loopback, and is then of the same origin. Host gives it away.

@@ -8,6 +8,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 from threading import RLock
+from typing import Any
 
 from streampca import durable
 from streampca.errors import InputError, StreamPCAError
@@ -42,6 +43,12 @@ class Models:
             with suppress(UnknownModel, Unavailable):
                 self.get(name)
         return self.opened()
+
+    def statuses(self) -> list[dict[str, Any]]:
+        listed = [model.status() for model in self.all()]
+        return listed + [
+            {"name": name, "state": "failed", "problem": why} for name, why in self.unopened.copy().items()
+        ]
 
     def opened(self) -> list[Hosted]:
         return [model for _, model in sorted(self._hosted.copy().items())]
