@@ -96,9 +96,16 @@ class Cli:
         return self.show()
 
 
+class Process(subprocess.Popen):
+    def __exit__(self, failure, *details):
+        if failure:  # otherwise a failed test would wait for a command that never ends
+            self.kill()
+        return super().__exit__(failure, *details)
+
+
 def start(*arguments, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-    return subprocess.Popen([*COMMAND, *map(str, arguments)], **options)
+    return Process([*COMMAND, *map(str, arguments)], **options)
 
 
 def run(*arguments, **options):

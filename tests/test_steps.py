@@ -77,7 +77,7 @@ def test_a_long_log_may_grow_or_go_on_in_another_file(cli):
     assert "--every" in cli.fails("update", "m.zarr", "b.csv", "--every", "5s")
     log[500:900].assign(value=1).to_csv("old.csv", index=False)
     assert "Sort the log" in cli.fails("update", "m.zarr", "old.csv")
-    log[2000:].assign(time=log.time + pd.Timedelta("1D"), tag="new").to_csv("c.csv", index=False)
+    log[2000:].assign(time=log.time + pd.Timedelta("1D"), tag="new", value=log.value + 1).to_csv("c.csv", index=False)
     assert "'new'" in cli.fails("update", "m.zarr", "c.csv")
 
 

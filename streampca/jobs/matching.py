@@ -34,6 +34,8 @@ def describe(source: Source, *, recognisable: bool = True) -> Entry:
         return entry
     entry.rereadable, entry.layout = True, source.stored_layout
     entry.first_row, entry.opening = source.ask(_fingerprints)
+    if source.reading.long:  # each day's log may open with the same settings, and an overlap shows in its times
+        entry.opening = ()
     return entry
 
 

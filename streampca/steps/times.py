@@ -69,19 +69,15 @@ def to_times(columns: Any, order: str | None) -> Table:
             continue
     readings = _readings(text, [order] if order else _ORDERS)
     if len(readings) > 1:
-        raise AmbiguousDateError(text[0].as_py(), list(readings))
+        orders = " or ".join(readings)
+        raise AmbiguousDateError(
+            f"dates such as {text[0].as_py()!r} can be read as {orders}. Say which with --date-order."
+        )
     return next(iter(readings.values()))
 
 
 class AmbiguousDateError(InputError):
-    def __init__(self, example: str, orders: list[str]) -> None:
-        super().__init__(
-            f"dates such as {example!r} can be read as {' or '.join(orders)}. Say which with --date-order."
-        )
-        self.example, self.orders = example, orders
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.example, self.orders)
+    """The day and the month could be either way round."""
 
 
 def date_order(samples: Iterable[Any]) -> str | None:

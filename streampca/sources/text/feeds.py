@@ -110,7 +110,7 @@ class PipeFeed:
         head = b""
         while len(head) < size and (more := self._read(size - len(head))) is not None:
             head += more
-            if len(head) < size and not self._ended and line_count(head) >= 3:
+            if len(head) < size and not self._ended and line_count(head) >= 2:
                 break
         self._held = head + self._held
         return head, self._ended and len(self._held) == len(head)
