@@ -25,6 +25,7 @@ from streampca.report.survey import Alarms, Survey, steps_for, survey
 from streampca.report.variances import drift, scree
 from streampca.settings import Reading, Running
 from streampca.sources.base import Source
+from streampca.sources.memory import FrameSource
 from streampca.sources.objects import sources_of
 from streampca.store.snapshot import Record
 
@@ -82,6 +83,10 @@ def report_of_data(record: Record, model: Model, data: Any, color: str | None, s
     """For Python, where `data` is anything that can be fitted, or None."""
     reading = Reading.pick(settings)
     sources = [] if data is None else sources_of(data, steps_for(record, reading).reading)
+    if sources and isinstance(sources[0], FrameSource):
+        from streampca.report.frames import LabelledFrame
+
+        sources = [LabelledFrame(data)]
     budget = Budget(Running.pick(settings))
     return report_of("Principal components", record, model, sources, reading, color, budget, Reporter())
 

@@ -41,7 +41,8 @@ def score_figures(record: Record, model: Model, survey: Survey) -> list[Figure]:
         return []
     rows = survey.sample.rows()
     colours, count = colouring(survey, rows), rows["scores"].shape[1]
-    caption = f"{sampled(len(rows['row']), survey.scored)}, coloured by {colours.by if colours.by in ('row', 'time') else repr(shortened(colours.by))}."
+    by = colours.by if colours.by in ("row", "time") else f"the column {shortened(colours.by)}"
+    caption = f"{sampled(len(rows['row']), survey.scored)}, coloured by {by}."
     if count == 1:
         traces = colours.traces(rows["row"], rows["scores"][:, 0], row_names(rows))
         frame = plane(model, **colours.layout)

@@ -94,7 +94,7 @@ def survey(
 ) -> Survey:
     sources = binding.prepared(sources, steps.reading)
     binding.bind(sources, steps, labelled=True)
-    times = monitor.time_columns(sources[0], steps)
+    times = monitor.time_columns(sources[0], steps) or _timestamps(sources[0])[:1]
     labels = _label_names(sources, steps, times, color)
     order = steps.reading.date_order or sources[0].date_order
     found = Survey([source.name for source in sources], labels, color, order)
@@ -132,6 +132,10 @@ def survey(
     if watch and found.alarms:
         found.alarms.note(filter(None, [watch.episodes.active]))
     return found
+
+
+def _timestamps(source: Source) -> list[str]:
+    return [label.name for label in source.label_schema if str(label.type).startswith("timestamp")]
 
 
 def _label_names(sources: Sequence[Source], steps: Steps, times: list[str], color: str | None) -> list[str]:
