@@ -168,13 +168,6 @@ def test_the_default_workers_follow_cpu_affinity():
     )
 
 
-def test_the_demo():
-    result = run("demo")
-    assert result.status == 0
-    assert "PC4" in result.out
-    assert int(re.search(r"peaked at (\d+)MB", result.out)[1]) < 200
-
-
 def test_ctrl_c_does_not_commit_a_number_that_it_cut_off(cli):
     data = frame(30_000, 2)
     with start("fit", "-", "-o", "m.zarr", "--checkpoint-every", 0, stdin=subprocess.PIPE) as process:

@@ -1,0 +1,68 @@
+"""Reports as Chromium draws them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.browser import LINK, PHONE, SCRIPT, Visit
+from tests.plants import plant
+
+
+def assert_sound(visit):
+    """Every figure has marks and a named axis, and nothing went wrong or became markup."""
+    figures = visit.page.locator("figure").all()
+    assert figures
+    for figure in figures:
+        assert figure.locator(".point, .js-line, .hm image").count()
+        assert figure.locator(".xtitle").text_content()
+    assert visit.page.locator("main a, main script:not([type])").count() == 0
+    assert not visit.overflows()
+    assert visit.trouble == []
+    visit.page.close()
+
+
+def test_a_baselines_report_shows_users_text_as_text(cli, browser):
+    rows = pd.DataFrame(plant(900, 0, width=5, causes=2), columns=[SCRIPT, LINK, "%{x}", "2024-01-01", "<!--"])
+    rows["<b>site</b>"] = [SCRIPT, LINK] * 450
+    rows["time"] = pd.date_range("2025-01-01", periods=900, freq="min")
+    rows.loc[700:750, LINK] += 30
+    rows[:500].to_csv("normal.csv", index=False)
+    rows[500:].to_csv("<img src=x>.csv", index=False)
+    cli("baseline", "normal.csv", "-o", "<i>.zarr", "-k", 2)
+    cli("report", "<i>.zarr", "<img src=x>.csv", "-o", "r.html")
+    visit = Visit.report(browser, "r.html")
+    page = visit.page
+    assert page.inner_text("h1") == "<i>.zarr"
+    assert "<img src=x>.csv" in page.inner_text("main")
+    assert f"from 2025-01-01 11:40:00 to 2025-01-01 12:30:00, and points to {LINK}" in page.inner_text(".findings")
+    assert LINK in page.inner_text("table")
+    assert set(rows.columns[:5]) <= set(visit.texts("loadings_1")) & set(visit.texts("biplot"))
+    assert {SCRIPT, LINK} <= set(visit.texts("scores"))
+    assert {LINK, "time"} <= set(visit.texts("q"))
+    assert LINK in visit.texts("causes")
+    for bar, name in zip(visit.figure("loadings_1").locator(".point").all(), rows.columns[:3], strict=False):
+        bar.hover(force=True)
+        visit.figure("loadings_1").locator(".hovertext").get_by_text(f"{name}: ").wait_for()
+    assert_sound(visit)
+
+
+@pytest.mark.parametrize(("analysis", "figure"), [("correspondence", "correspondence"), ("robust", "outliers")])
+def test_maps_name_their_points_on_a_phone(cli, browser, analysis, figure):
+    counts = pd.DataFrame(np.random.default_rng(0).poisson(50, (60, 4)), columns=[LINK, "b", "c", "d"])
+    counts.loc[0, LINK] = 500
+    counts.assign(name=[LINK, *(f"site {number}" for number in range(59))]).to_csv("x.csv", index=False)
+    cli.fit("x.csv", "--analysis", analysis, "-k", 2)
+    cli("report", "m.zarr", "x.csv", "-o", "r.html")
+    visit = Visit.report(browser, "r.html", PHONE)
+    assert LINK in visit.texts(figure)
+    assert_sound(visit)
+
+
+def test_the_pacific_is_drawn_as_maps(cli, browser, shared):
+    source = shared / "eofs/sst_ndjfm_anom.nc"
+    cli.fit(source, "--variable", "sst", "--area-weights", "-k", 3)
+    cli("report", "m.zarr", source, "-o", "r.html")
+    visit = Visit.report(browser, "r.html")
+    assert {"latitude (degrees_north)", "longitude (degrees_east)"} <= set(visit.texts("loadings_1"))
+    assert "time" in visit.texts("scores_in_time")
+    assert_sound(visit)
