@@ -22,6 +22,7 @@ from streampca.sources.arrow import is_number, to_rows
 from streampca.sources.base import check_real
 
 _NUMBERS = {float, int, type(None)}
+_MOST_ROWS = 1_000_000
 _GAPS = ("", "NA", "N/A", "NaN", "nan", "null", "NULL")
 
 
@@ -172,6 +173,7 @@ def _by_content(body: bytes) -> Callable[[bytes, SizeCheck], Posted]:
 def _json(body: bytes, check_size: SizeCheck) -> Posted:
     """One reader serves JSON and JSON Lines, since a single line is both."""
     body = body.removeprefix(b"\xef\xbb\xbf")
+    check_size(body.count(b"{") + body.count(b"[") - 1, 1)  # empty rows take far more memory than bytes
     try:
         document = from_json(body)
     except ValueError as error:
@@ -252,8 +254,8 @@ def size_check(most_columns: int, most_values: int) -> SizeCheck:
     def check(rows: int, columns: int) -> None:
         if columns > most_columns:
             raise InputError(f"There are {columns:,} columns, and the limit is {most_columns:,} (limits.columns).")
-        if rows * max(columns, 1) > most_values:
-            raise TooLarge(f"A batch may hold {most_values:,} values. Send the rows in smaller ones.")
+        if rows > _MOST_ROWS or rows * columns > most_values:
+            raise TooLarge(f"A batch may hold {_MOST_ROWS:,} rows and {most_values:,} values. Send smaller ones.")
 
     return check
 

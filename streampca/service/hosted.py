@@ -74,6 +74,7 @@ class Hosted:
             return count, True
         self.inbox.check_room()
         posted = read()
+        self._opened.wait()  # before the door, which opening takes too
         with self._door:
             if key and (count := self.inbox.repeated(key)) is not None:
                 return count, True

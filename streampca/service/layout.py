@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -17,9 +18,10 @@ from streampca.errors import InputError, counted, listed
 from streampca.jobs.binding import columns_of
 from streampca.service.bodies import Posted, bad_cell
 from streampca.service.rows import Rows, RowsSource
-from streampca.service.spec import Spec, gap_codes
+from streampca.service.spec import Spec
 from streampca.settings import Reading
 from streampca.sources.base import Sizes
+from streampca.sources.codes import Codes
 from streampca.sources.columns import Columns, Header, choose
 from streampca.steps.pipeline import Pipeline, Steps
 from streampca.steps.times import SECOND, to_times
@@ -53,6 +55,7 @@ class Layout(BaseModel, frozen=True):
         clock = _time_field(posted, spec, spec.columns)
         labels = frozenset(i for i, name in enumerate(posted.names) if name == clock or posted.is_label(name))
         columns = choose(Header(posted.names, posted.named, labels), spec.reading, spec.row_weights)
+        Codes(spec.na_values, columns.names, posted.names, vigilant=False)  # refuses one for a mistyped column
         return cls(columns=columns, reading=spec.reading)
 
     def steps(self, lags: int | None = 0) -> Steps:
@@ -147,11 +150,18 @@ class Layout(BaseModel, frozen=True):
 
     def _with_gaps(self, rows: Rows) -> Matrix:
         numbers = rows.numbers
-        for column, code in gap_codes(self.reading):
-            if not column or column in self.sensors:
-                chosen = self.places(rows) == self.sensors.index(column) if column else True
-                numbers = np.where((numbers == code) & chosen, np.nan, numbers)
+        for code, sensors in self._gap_codes:
+            chosen = True if sensors is None else np.isin(self.places(rows), sensors)
+            numbers = np.where((numbers == code) & chosen, np.nan, numbers)
         return numbers
+
+    @cached_property
+    def _gap_codes(self) -> list[tuple[float, list[int] | None]]:
+        declared = []
+        for entry in self.reading.na_values:
+            with suppress(InputError):  # it is for a column that the model does not take
+                declared += Codes([entry], self.sensors, self.sensors, vigilant=False).declared
+        return declared
 
 
 def _time_field(posted: Posted, spec: Spec, measured: tuple[str, ...]) -> str | None:

@@ -26,6 +26,7 @@ from streampca.service.mqtt import Subscribers
 
 log = logging.getLogger("streampca")
 _GRACE = 10  # seconds for requests under way, at a stop
+_KEEP_ALIVE = 75  # seconds, so that a sensor that posts once a minute keeps its connection
 _SWITCH = 0.0005  # Python's usual 5 ms would be paid many times over by a request that meets a commit
 
 
@@ -75,6 +76,7 @@ def serve(folder: Path, config: Config) -> None:
             proxy_headers=False,
             ws="none",
             lifespan="off",
+            timeout_keep_alive=_KEEP_ALIVE,
             timeout_graceful_shutdown=_GRACE,
         )
         server = _Server(settings, stopping)

@@ -62,7 +62,6 @@ class Spec(Alarming, Fitting):
     def _fits_together(self) -> Self:
         reading, conditions = self.reading, [Condition.parse(text) for text in self.where]
         check_combination(self.fitting, *["baseline"] * self.monitor, *["--long"] * bool(reading.long))
-        gap_codes(reading)
         if self.area_weights:
             raise SettingsError("area_weights needs a grid's latitudes, which posted rows lack")
         if self.monitor and self.baseline_rows < (least := rows_needed(0, self.false_alarms)):
@@ -74,15 +73,6 @@ class Spec(Alarming, Fitting):
             if any(isinstance(each.value, str) for each in conditions):
                 raise SettingsError("sensors' values are numbers, so where cannot compare them with text")
         return self
-
-
-def gap_codes(reading: Reading) -> list[tuple[str, float]]:
-    """Each number that means a gap, after the column that it is for, or "" for all."""
-    parts = [text.rpartition("=") for text in reading.na_values if text != "none"]
-    try:
-        return [(column, float(code)) for column, _, code in parts]
-    except ValueError:
-        raise SettingsError("na_values takes numbers such as -9999, or WVHT=99 for one column") from None
 
 
 def checked(kind: type[M], values: Mapping[str, Any]) -> M:
