@@ -1,0 +1,58 @@
+"""Damaged input is refused, or taken: any other error would be a 500, or would stop an MQTT feed for good."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streampca.errors import StreamPCAError
+from streampca.service.bodies import parse, size_check
+from streampca.service.layout import Layout
+from streampca.service.spec import Spec
+from tests.test_service import arrow, npy
+
+TABLE = pd.DataFrame({"time": ["2026-01-01T00:00:00", "2026-01-01T00:00:01"], "a": [1.5, 2], "b": [3, 4], "c": "x"})
+BODIES = {
+    "json": TABLE.to_json(orient="records").encode(),
+    "csv": TABLE.to_csv(index=False).encode(),
+    "arrow": arrow(TABLE.astype({"time": "datetime64[ns]"})),
+    "npy": npy(np.ones((2, 2))),
+}
+CELLS = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text("0123456789-:./ TZ+ejan", max_size=25),
+    lambda cells: st.lists(cells, max_size=2),
+    max_leaves=2,
+)
+
+
+def outcome(body):
+    try:
+        posted, spec = parse(body, "", size_check(100, 10_000)), Spec()
+        rows = Layout.of_first(posted, spec).conform(posted, spec)
+    except StreamPCAError as error:
+        assert str(error).endswith(".")  # noqa: PT017
+        return "refused"
+    assert (rows.numbers.dtype, len(rows.numbers), len(rows.times)) == (np.float64, posted.count, posted.count)
+    return "taken"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("body", BODIES.values(), ids=list(BODIES))
+def test_a_body_with_a_changed_byte(body):
+    random, seen = np.random.default_rng(0), {outcome(body)}
+    for _ in range(600):
+        damaged = bytearray(body)
+        damaged[random.integers(len(body))] = random.integers(256)
+        seen.add(outcome(bytes(damaged)))
+    assert seen == {"taken", "refused"}
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=200)
+@given(st.lists(st.fixed_dictionaries({"a": st.floats()}, optional={"time": CELLS, "b": CELLS}), max_size=3))
+def test_any_json_cell(rows):
+    plain = rows and all(row.keys() == {"a"} for row in rows)
+    assert outcome(json.dumps(rows).encode()) == "taken" or not plain
