@@ -177,7 +177,7 @@ def test_pages_of_other_origins_are_refused(service):
     for headers in ({"Origin": "http://a.example"}, {"Origin": "null"}, {"Host": "a.example"}):
         assert service.http.get("/models", headers=headers).status_code == 403
         assert service.http.put("/models/foreign", json={}, headers=headers).status_code == 403
-    assert "GET /models" in service.http.get("/", headers={"Origin": service.url}).json()["endpoints"]
+    assert "<title>streampca" in service.http.get("/", headers={"Origin": service.url}).text
 
 
 @pytest.mark.parametrize("place", [0, 150], ids=["first", "later"])
