@@ -51,7 +51,7 @@ def test_from_no_model_to_a_fault_and_a_lost_connection_without_a_reload(browser
         page.context.set_offline(False)
         expect(page.locator("#connection")).to_contain_text("Live")
         service.http.delete("/models/pump")
-        expect(page.locator("#name")).to_have_text("plant")
+        expect(page.locator("#name")).to_have_text("example")
         service.kill()
         expect(page.locator("#connection")).to_contain_text("Connection lost")
         assert len(loads) == 1

@@ -175,10 +175,12 @@ def test_long_names_and_endless_episodes_fit_the_memory_and_ten_megabytes(cli):
     rows["time"] = pd.date_range("2025-01-01", periods=count, freq="1100ms")
     rows["note"] = "&" * 60 + pd.Series(range(count)).astype(str)
     rows.to_parquet("x.parquet", row_group_size=50_000)
-    rows[:20_000].to_parquet("points.parquet", row_group_size=50_000)
+    rows.iloc[:, :3] += 20  # every row alarms, and is named by its note: the most text that a page can hold
+    rows[:19_000].drop(columns="time").to_parquet("points.parquet")
     cli("baseline", "normal.parquet", "-o", "m.zarr")
     refusal = run("report", "m.zarr", "x.parquet", "-o", "r.html", "--memory", "150MB")
     least = int(re.search(r"at least (\d+)MB", refusal.err)[1])
     for name in ("x.parquet", "points.parquet"):
         assert peak_memory("report", "m.zarr", name, "-o", "r.html", "--memory", f"{least}MB") < least * 1e6
         assert Path("r.html").stat().st_size < 10e6
+        print(least, Path("r.html").stat().st_size)

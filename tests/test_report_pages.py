@@ -1,9 +1,13 @@
 """Reports as Chromium draws them."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from playwright.sync_api import expect
 
+from streampca import StreamingPCA
 from tests.browser import LINK, PHONE, SCRIPT, Visit
 from tests.plants import plant
 
@@ -56,6 +60,17 @@ def test_maps_name_their_points_on_a_phone(cli, browser, analysis, figure):
     visit = Visit.report(browser, "r.html", PHONE)
     assert LINK in visit.texts(figure)
     assert_sound(visit)
+
+
+def test_a_report_draws_inside_a_notebooks_page(browser):
+    rows = plant(100, 0, width=4)
+    Path("notebook.html").write_text(StreamingPCA(1).fit(rows).report(rows)._repr_html_(), "utf-8-sig")
+    address = Path("notebook.html").resolve().as_uri()
+    visit = Visit(browser, address)
+    visit.page.goto(address)
+    expect(visit.page.frame_locator("iframe").locator("figure[data-name=scores] .scatterlayer .point")).to_have_count(100)
+    assert visit.trouble == []
+    visit.page.close()
 
 
 def test_the_pacific_is_drawn_as_maps(cli, browser, shared):

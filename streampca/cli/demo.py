@@ -61,7 +61,7 @@ def _fit_through_a_crash(folder: Path) -> None:
 def _catch_a_fault(folder: Path) -> None:
     _step("3. Learn what normal operation looks like.")
     plant.write_readings(folder / "normal.parquet", _NORMAL_ROWS, "2025-03-01", seed=1)
-    _run(folder, "baseline", "normal.parquet", "-o", "plant.zarr", "--false-alarms", "0.001")
+    _run(folder, "baseline", "normal.parquet", "-o", "plant.zarr", "--false-alarms", "0.001", "--on-delay", "10")
     rows = f"rows {plant.FAULT_ROWS[0] + 1:,} to {plant.FAULT_ROWS[-1] + 1:,}"
     _step(f"4. Watch an hour with a fault planted in it: in {rows}, {plant.FAULTY} runs a little warm.")
     plant.write_readings(folder / "today.parquet", _TODAY_ROWS, "2025-03-02T08:00", seed=2, fault=True)

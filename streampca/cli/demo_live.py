@@ -26,11 +26,12 @@ def serve_with_feed(folder: Path, port: int) -> None:
     require_extra("demo --live")
     port = _free(port)
     command = [sys.executable, "-m", "streampca", "serve", str(folder), "--host", _HOST, "--port", str(port)]
-    with Popen(command, start_new_session=True) as server:  # so that Ctrl-C reaches it once, from here
+    with Popen(command) as server:
         try:
             _feed(server, port)
         finally:
             server.terminate()
+            server.wait()  # it commits as it stops, and its folder is about to go
 
 
 def _feed(server: Popen[bytes], port: int) -> None:

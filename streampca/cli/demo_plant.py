@@ -34,8 +34,8 @@ def write_readings(path: Path, rows: int, start: str, *, seed: int, fault: bool 
     with pq.ParquetWriter(path, schema, compression="none", use_dictionary=False, write_statistics=False) as writer:
         for low, high in spans(0, rows, _GROUP_ROWS):
             values = _readings(high - low, random)
-            if fault:  # the sensor stays within its usual range, so that a limit on it alone would miss this
-                warming = np.interp(np.arange(low, high), [FAULT_ROWS[0], FAULT_ROWS[-1]], [1, 2.5], left=0, right=0)
+            if fault:  # by under two of the sensor's deviations, which a limit on it alone would mostly miss
+                warming = np.interp(np.arange(low, high), [FAULT_ROWS[0], FAULT_ROWS[-1]], [1.8, 3], left=0, right=0)
                 values[SENSORS.index(FAULTY)] += warming
             times = np.datetime64(start, "ms") + 1000 * np.arange(low, high)
             writer.write_table(pa.table([times, *values], schema))

@@ -48,7 +48,7 @@ def control_charts(peaks: Peaks, episodes: Sequence[Episode], date_order: str | 
                 np.fmax(values, 1e-4 * limit)[alarm],
                 mode="markers",
                 marker={"color": RED, "size": 5, "symbol": "diamond"},
-                text=[literal(causes, 60) for causes in rows["causes"][alarm]],
+                text=[literal(causes, 50) for causes in rows["causes"][alarm]],
                 hovertemplate="%{x}: %{y:.4g}<br>%{text}",
             ),
         ]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from streampca.errors import SettingsError, listed
-from streampca.jobs.plan import Budget
+from streampca.jobs.plan import Budget, Needs
 from streampca.jobs.reporter import Reporter
 from streampca.model import Model
 from streampca.report import control, findings
@@ -28,6 +28,9 @@ from streampca.sources.base import Source
 from streampca.sources.memory import FrameSource
 from streampca.sources.objects import sources_of
 from streampca.store.snapshot import Record
+
+_PAGE_BYTES = 30 << 20
+_CELL_BYTES = 100  # for each column, as its loadings are ranked or mapped
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,6 +106,8 @@ def report_of(
 ) -> Report:
     if color is not None and not sources:
         raise SettingsError("A colour is for the rows in the score plots, so name the rows to draw as well.")
+    drawing = _PAGE_BYTES + _CELL_BYTES * max(len(record.columns), record.grid.size if record.grid else 0)
+    budget.require(Needs(drawing, drawing, 0, 0, 1), [], "This report", most_workers=1)
     model = replace(model, whiten=False) if model.contingency else model  # its map is in principal coordinates
     seen = survey(record, model, sources, steps_for(record, reading), color, budget, reporter) if sources else None
     origin = f"The rows of {listed((shortened(Path(source.name).name) for source in sources), 3)}." if sources else ""

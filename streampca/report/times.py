@@ -25,11 +25,12 @@ def moments(texts: Table, order: str | None = None) -> Table | None:
 
 
 def timeline(texts: Table, order: str | None = None) -> list[str] | None:
-    """The times for an axis, if they run forward and tell most rows apart."""
+    """The times for an axis, if they run one way and tell most rows apart."""
     if (times := moments(texts, order)) is None:
         return None
     steps = np.diff(times.astype(np.int64))
-    return written(times) if (steps >= 0).all() and 2 * np.count_nonzero(steps) > len(steps) else None
+    one_way = (steps >= 0).all() or (steps <= 0).all()
+    return written(times) if one_way and 2 * np.count_nonzero(steps) > len(steps) else None
 
 
 def written(times: Table) -> list[str]:

@@ -70,7 +70,7 @@ function showEpisodes(lines) {
 
 function firstCommand(needsToken) {
   const curl = `curl${needsToken ? ' -H "Authorization: Bearer $STREAMPCA_TOKEN"' : ""} -H 'Content-Type: application/json'`;
-  const model = new URL("models/plant", location.href).href;
+  const model = new URL("models/example", location.href).href;
   const rows = '[{"flow": 1.0, "level": 2.1}, {"flow": 2.0, "level": 3.9}, {"flow": 3.0, "level": 6.2}]';
   return `${curl} -X PUT -d '{}' '${model}' && ${curl} -d '${rows}' '${model}/rows'`;
 }
