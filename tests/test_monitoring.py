@@ -217,6 +217,17 @@ def test_mistakes_are_explained(cli):
         Monitor().fit(plant(500, 0)).accept()
 
 
+@pytest.mark.parametrize(("rows", "said"), [(slice(700, 730), "401 to 800"), (slice(1650, None), "1,601 to 2,000")])
+def test_odd_rows_that_blunt_the_limits_are_pointed_out(cli, rows, said):
+    data = plant(2000, 0, "heavy", width=8)
+    np.save("normal.npy", data)
+    data[rows, 2] = 0
+    np.save("odd.npy", data)
+    assert said in cli("baseline", "odd.npy", "-o", "a.zarr", "--lags", 0).err
+    assert "validation rows" in cli("baseline", "normal.npy", "-o", "b.zarr", "--validate", "odd.npy").err
+    assert "Warning" not in cli("baseline", "normal.npy", "-o", "c.zarr").err
+
+
 def test_copies_of_a_sensor_alarm_only_when_they_part():
     data = plant(4000, 0, width=3, causes=3)
     data = np.c_[data, 2 * data[:, 0]]

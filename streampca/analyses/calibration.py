@@ -107,6 +107,13 @@ class HeldOut(_InOrder):
                 parts.append(np.column_stack([t2, q, np.full(len(q), fold)])[~np.isnan(t2)])
         return replace(self, sample=np.vstack(parts), seen=seen)
 
+    @property
+    def oddest(self) -> int:
+        """The stretch that has the row with the largest statistic, for that statistic's usual size."""
+        statistics = self.sample[:, :2]
+        sizes = statistics / np.maximum(np.median(statistics, axis=0), LEAST_NOISE)
+        return int(self.sample[sizes.max(axis=1).argmax(), 2])
+
     def limits(self, alarming: Alarming) -> Limits:
         statistics, folds = self.sample[:, :2], self.sample[:, 2]
         count, residual_size = len(folds), max(self.scorers[0].residual_size, 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from streampca.analyses import calibration
 from streampca.analyses.calibration import FOLDS, Folds, HeldOut
-from streampca.analyses.judge import Scorer
+from streampca.analyses.judge import Limits, Scorer
 from streampca.blocks import dense
 from streampca.errors import DamagedStoreError, InputError, counted, listed
 from streampca.jobs import needs
@@ -30,6 +30,7 @@ from streampca.updaters.gaussian import Expectation, Gaussian
 from streampca.updaters.summary import solve
 
 _SURVEY_VALUES = 1 << 21  # lags are chosen from the first rows, up to this many values
+_BLUNT = 1000  # times a statistic's median; even heavy tails put a limit at no more than a few hundred
 
 
 def settings_for(request: Request, store: Store | None) -> Fitting:
@@ -100,7 +101,25 @@ def calibrate(fitted: Snapshot, validation: Sequence[Source], sweeper: Sweeper, 
         calibration.rows_needed(0, alarming.false_alarms) - (0 if validation else len(record.sources)),
         "held-out row",
     )
-    return replace(fitted, record=record.but(limits=held_out.limits(alarming)), model=model, sweep=None)
+    limits = held_out.limits(alarming)
+    if warning := _bluntness(limits, held_out):
+        sweeper.reporter.warn(warning)
+    return replace(fitted, record=record.but(limits=limits), model=model, sweep=None)
+
+
+def _bluntness(limits: Limits, held_out: HeldOut) -> str | None:
+    """A warning, where rows unlike all the others have raised a limit so far that faults would pass under it."""
+    ratio, name = max((limits.t2 / limits.t2_median, "T²"), (limits.q / limits.q_median, "Q"))
+    if ratio <= _BLUNT:
+        return None
+    blunt = f"The limit of {name} is {ratio:,.0f} times its usual value, so even large faults may raise no alarm."
+    if len(held_out.scorers) == 1:
+        return f"{blunt} Some of the validation rows are far from the baseline: check that all of them are normal."
+    first, last = (edge * held_out.rows // FOLDS for edge in (held_out.oddest, held_out.oddest + 1))
+    return (
+        f"{blunt} Some of the fitted rows {first + 1:,} to {last:,} are far from the rest, as after a stop, a failed "
+        "sensor or a new setpoint. Leave them out with --where, --from or --to, or set the limits with --validate."
+    )
 
 
 def _cross_validated(fitted: Snapshot, sweeper: Sweeper, budget: Budget) -> HeldOut:
