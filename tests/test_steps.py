@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from streampca import InputError, StreamingPCA, load
+from streampca.steps.lags import Lagger
 from streampca.steps.times import to_times
 from tests.helpers import assert_exact, assert_model_of, frame, run
 
@@ -213,3 +214,22 @@ def test_history_stops_at_dropped_rows_gaps_in_time_and_unrelated_files(cli):
     np.save("b.npy", values[300:])
     assert_model_of(cli.fit("*.npy", "--lags", 2, "--overwrite"), lagged(values[:300], values[300:]))
     assert "--lags cannot be used with merge" in cli.fails("merge", "m.zarr", "-o", "n.zarr")
+
+
+def test_history_runs_on_after_a_logger_slows_down(cli):
+    data = frame(500, 3)
+    seconds = np.cumsum(np.where(np.arange(500) < 40, 1, 10))
+    data.assign(time=WHEN + pd.to_timedelta(seconds, "s")).to_csv("x.csv", index=False)
+    assert_model_of(cli.fit("x.csv", "--lags", 2), lagged(data[:40], data[55:]))
+
+
+@pytest.mark.parametrize("choices", [[0, 1, 2, 9], [-40, 1, 1, 1, 1, 5], [-1, -1, -1, -7]])
+def test_gaps_in_time_are_those_of_a_row_by_row_rule_in_any_blocks(choices):
+    random = np.random.default_rng(0)
+    steps, recent, expected = random.choice(choices, 300), [], [False]
+    for step in steps[1:]:
+        usual = np.median(recent[-31:]) if recent else step
+        expected.append(abs(step) <= 2.5 * abs(usual) and step * usual >= 0)
+        recent += [step] if step else []
+    lagger, parts = Lagger(1, np.zeros((0, 1))), np.split(np.cumsum(steps), [1, 2, 20, 33, 34, 200])
+    assert np.concatenate([lagger.feed(np.ones((len(t), 1)), t, None)[1] for t in parts]).tolist() == expected

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from streampca.blocks import Matrix, Table
+from streampca.blocks import Matrix, Table, spans
 
-_FIRST_STEPS = 31  # whose median is the feed's usual time between rows
+_RECENT_STEPS = 31  # whose median is the feed's usual time between rows
+_WINDOWS_AT_ONCE = 4096
 _GAP = 2.5  # usual steps; loggers that round their clock skip one now and then
 
 
@@ -53,10 +55,26 @@ class Lagger:
         """Which rows follow a gap in time. Each is judged by earlier rows alone, so block sizes do not matter."""
         steps = np.diff(times, prepend=times[0] if self.time is None else self.time)
         self.time = int(times[-1])
-        usual, at = np.zeros(len(steps)), 0
-        for at in np.flatnonzero(steps)[: _FIRST_STEPS - len(self.steps)]:
-            usual[at] = np.median(self.steps) if self.steps else steps[at]
-            self.steps = [*self.steps, int(steps[at])]
-        usual = np.where(usual == 0, np.median(self.steps) if self.steps else 0, usual)
-        breaks: Table = (np.abs(steps) > _GAP * np.abs(usual)) | (np.sign(steps) * np.sign(usual) < 0)
+        moves, held = np.flatnonzero(steps), len(self.steps)
+        known = np.concatenate([np.array(self.steps, steps.dtype), steps[moves]])
+        self.steps = known[-_RECENT_STEPS:].tolist()
+        breaks = np.zeros(len(steps), bool)
+        if len(moves) == 0:
+            return breaks
+        # Medians are slow, so they are taken only for the steps that are long beside the shortest.
+        suspects = held + np.flatnonzero((known[held:] > _GAP * known.min()) | (known.min() < 0))
+        usual = _medians_before(known, suspects)
+        breaks[moves[suspects - held]] = (np.abs(known[suspects]) > _GAP * np.abs(usual)) | (
+            known[suspects] * usual < 0
+        )
         return breaks
+
+
+def _medians_before(steps: Table, places: Table) -> Table:
+    """The median of the recent steps before each place, in rising order. The very first step has only itself."""
+    medians, early = np.empty(len(places)), int(np.searchsorted(places, _RECENT_STEPS))
+    medians[:early] = [np.median(steps[: max(place, 1)]) for place in places[:early]]
+    for low, high in spans(early, len(places), _WINDOWS_AT_ONCE):
+        windows = sliding_window_view(steps, _RECENT_STEPS)[places[low:high] - _RECENT_STEPS]
+        medians[low:high] = np.sort(windows, axis=1)[:, _RECENT_STEPS // 2]
+    return medians
