@@ -297,6 +297,15 @@ def test_batches_and_restarts_do_not_change_an_adapting_monitors_verdicts():
     assert len(set(expected.q_limit)) > 20
 
 
+def test_adapting_learns_neither_a_constants_rounding_nor_a_column_that_was_empty():
+    data = plant(4000, 0, width=8)
+    data[:, 0], data[:2000, 1] = 0.1, np.nan
+    plain = Monitor(half_life=500).fit(data[:2000, 2:]).feed(data[2000:, 2:])
+    found = Monitor(half_life=500).fit(data[:2000]).feed(data[2000:].astype(np.float32))
+    for name in ("t2", "q", "t2_limit", "q_limit"):
+        np.testing.assert_allclose(getattr(found, name), getattr(plain, name), rtol=0.02, atol=1e-3)
+
+
 def test_a_new_state_can_be_accepted_as_normal():
     data = np.c_[plant(9000, 0, width=8), np.full(9000, 0.1)]
     data[3000:, [1, 8]] += 5

@@ -67,7 +67,7 @@ class Adapting:
 
     def learn(self, rows: Table, verdicts: Verdicts, usable: Table, in_episode: Table) -> Adapting:
         """Take at most `room` rows that `judge` has judged. Those that lack their lags are not `usable`."""
-        usable = usable & ~np.isnan(verdicts.t2)
+        rows, usable = self.judge.as_judged(rows), usable & ~np.isnan(verdicts.t2)
         normal = usable if self.rows < self.trusting else usable & ~verdicts.alarm & ~in_episode
         waiting = np.vstack([self.waiting, np.column_stack([rows, verdicts.t2, verdicts.q])[normal]])
         calm = np.flatnonzero(~in_episode)

@@ -170,6 +170,13 @@ class Judge:
             t2, q, np.full(len(rows), self.limits.t2), np.full(len(rows), self.limits.q), alarm, causes, idle
         )
 
+    def as_judged(self, rows: Table) -> Matrix:
+        """The rows without what verdicts ignore: columns that the model has no value of, and constants' rounding."""
+        mean = self.model.mean
+        with np.errstate(invalid="ignore"):
+            still = (self.model.variance == 0) & (np.abs(rows - mean) <= _MOVED * np.abs(mean))
+        return np.where(still | np.isnan(mean), mean, rows)
+
     def contributions(self, standard: Matrix) -> Matrix:
         """By how much T²/limit + Q/limit falls if one sensor, with all its lags, is rebuilt from the others."""
         form, inverses = self._index
