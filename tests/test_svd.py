@@ -219,6 +219,16 @@ def test_sparse_input_with_duplicates_gaps_and_a_full_column():
     assert np.isfinite(pca.transform(matrix)).all()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_constant_columns_of_sparse_input_do_not_hinder_refining(dtype):
+    random = np.random.default_rng(0)
+    data = ((random.random((3000, 300)) < 0.03) / np.arange(1, 301) ** 0.5).astype(dtype)
+    data[:, 7] = 1.7e9
+    pca = StreamingPCA(5, method="svd").fit(scipy.sparse.csr_array(data))
+    assert true_error(pca, np.delete(data, 7, axis=1)) <= pca.error_bound_ <= 1e-4
+    assert not StreamingPCA(5, method="svd").fit(scipy.sparse.csr_array(0 * data)).explained_variance_.any()
+
+
 def test_sparse_input_is_never_dense_as_a_whole():
     data = scipy.sparse.hstack(
         [counts(40_000, 60), scipy.sparse.random_array((40_000, 9000), density=1e-3, rng=0)]

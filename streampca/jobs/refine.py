@@ -127,7 +127,7 @@ class Refiner:
         model, settings = self.first.model, self.first.record.settings
         values = model.explained_variance
         resolved = values[values > 0]
-        lossless = sketch.lossless and not sketch.skimmed
+        lossless = sketch.lossless and not (sketch.skimmed and frame_of(sketch, settings).active.any())
         return lossless or (
             len(resolved) == len(values)
             and sketch.slack(frame_of(sketch, settings)) <= settings.tolerance * values[-1] / 2
@@ -144,7 +144,8 @@ class Refiner:
         ceilings = np.append(rough.values, 0)[: count + krylov.SPARE_PROBES + 1] + sketch.slack(frame)
         filler = Filler.of(sketch) if sketch.moments.missing.any() else None
         sparse = any(source.sparse for source in self._sources)
-        mean_size = float(np.sum((sketch.moments.mean / frame.scale) ** 2)) if sparse else 0.0
+        # The probes are zero in a constant column, so its level adds no rounding.
+        mean_size = float(np.sum((sketch.moments.mean / frame.scale)[frame.active] ** 2)) if sparse else 0.0
         single = filler is None and self._single_will_do(
             frame, None if summary.skimmed else rough.values[:count], mean_size
         )
