@@ -208,6 +208,7 @@ def test_the_expected_number_of_false_episodes_comes_true():
 def test_mistakes_are_explained(cli):
     np.save("x.npy", plant(60, 0))
     assert "at least 100 rows" in cli.fails("baseline", "x.npy", "-o", "m.zarr")
+    assert "has 58. The first 2 rows" in cli.fails("baseline", "x.npy", "-o", "m.zarr", "--lags", 2)
     assert not Path("m.zarr").exists()
     cli.fit("x.npy")
     assert "baseline" in cli.fails("monitor", "m.zarr", "x.npy", "-o", "v.csv")

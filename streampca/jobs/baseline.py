@@ -162,10 +162,11 @@ def _validated(record: Record, scorer: Scorer, sources: Sequence[Source], budget
 def _check_rows(record: Record, rows: int, needed: int, noun: str = "row") -> None:
     if rows < needed:
         alarming, lags = record.alarming or Alarming(), record.settings.lags or 0
+        lost = f" The first {counted(lags, 'row')} of each unbroken run went to the lags." if lags else ""
         raise InputError(
             f"{_names(record)}: a baseline of {counted(len(record.columns) // (lags + 1), 'column')} and "
             f"{counted(lags, 'lag')} needs at least {counted(needed, noun)} for --false-alarms "
-            f"{alarming.false_alarms:g}, and has {rows:,}."
+            f"{alarming.false_alarms:g}, and has {rows:,}.{lost}"
         )
 
 
