@@ -229,6 +229,14 @@ def test_odd_rows_that_blunt_the_limits_are_pointed_out(cli, rows, said):
     assert "Warning" not in cli("baseline", "normal.npy", "-o", "c.zarr").err
 
 
+@pytest.mark.parametrize("level", [np.nan, 1.0])
+def test_a_baseline_that_varies_in_one_stretch_alone_is_refused(level):
+    data = plant(1000, 0, width=4)
+    data[:850] = level
+    with pytest.raises(InputError, match="four fifths"):
+        Monitor().fit(data)
+
+
 def test_copies_of_a_sensor_alarm_only_when_they_part():
     data = plant(4000, 0, width=3, causes=3)
     data = np.c_[data, 2 * data[:, 0]]

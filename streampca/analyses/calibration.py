@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import zip_longest
 from typing import NoReturn
 
 import numpy as np
@@ -79,6 +80,12 @@ class Folds(_InOrder):
             if len(part):
                 wholes[fold] = wholes[fold].update(part)
         return Folds(self.rows, tuple(wholes), tuple(expected), self.seen + len(batch))
+
+    @property
+    def varying(self) -> int:
+        """How many of the stretches have any variation."""
+        parts = zip_longest(self.wholes, (each.filled for each in self.expected))
+        return sum(any(part is not None and part.moments.variance.any() for part in pair) for pair in parts)
 
     def without(self, fold: int) -> Exact:
         whole = reduce(Exact.merge, self.wholes[:fold] + self.wholes[fold + 1 :])

@@ -136,6 +136,11 @@ def _cross_validated(fitted: Snapshot, sweeper: Sweeper, budget: Budget) -> Held
             ) * FOLDS
         start = resumed or Sweep(None, Folds(model.rows, (blank,) * FOLDS, expected))
         folds = with_tails(record, sweeper.sweep("Folding", fitted, start, None, intake, plan))
+        if folds.varying < 2:
+            raise InputError(
+                f"{_names(record)}: four fifths of the rows are empty or never change, so no stretch can be held out. "
+                "Leave them out with --where, --from or --to."
+            )
         settings = record.settings.model_copy(update={"n_components": len(model.components)})
         models = (calibration.with_residual(solve(folds.without(fold), model.rows, settings)) for fold in range(FOLDS))
         scorers = tuple(Scorer(each, each.noise_variance) for each in models)
