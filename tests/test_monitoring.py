@@ -237,6 +237,19 @@ def test_a_baseline_that_varies_in_one_stretch_alone_is_refused(level):
         Monitor().fit(data)
 
 
+@pytest.mark.parametrize(("kind", "values"), [("gaussian", 1), ("gaussian", 5), ("autocorrelated", 20)])
+def test_a_sensor_with_a_handful_of_values_is_named_and_not_monitored(cli, kind, values):
+    data = plant(3000, 0, kind, width=8)
+    data[: 1000 - values, 0] = np.nan
+    data[2900:, 3] += 5
+    np.save("x.npy", data[:1000])
+    assert "Not monitored" in cli("baseline", "x.npy", "-o", "m.zarr", "--passes", 4).err
+    assert cli.show()["unjudged"] == ["0"]
+    for half_life in (None, 500):
+        alarms = Monitor.load("m.zarr", half_life=half_life).feed(data[1000:]).alarm
+        assert (alarms[:1900].mean() < 0.02, alarms[1900:].all()) == (True, True)
+
+
 def test_copies_of_a_sensor_alarm_only_when_they_part():
     data = plant(4000, 0, width=3, causes=3)
     data = np.c_[data, 2 * data[:, 0]]

@@ -40,6 +40,13 @@ def rows_needed(width: int, false_alarms: float) -> int:
     return max(2 * width, math.ceil(1 / false_alarms), 10 * FOLDS)
 
 
+def scarce_sensors(model: Model, sensors: tuple[str, ...]) -> tuple[str, ...]:
+    """Those with too few values for a baseline. The others fit such a one all too well, held out or not."""
+    counts = model.rows - model.missing[: len(sensors)]
+    enough = min(rows_needed(len(model.mean), 1), counts.max() / 2)
+    return tuple(name for name, count in zip(sensors, counts, strict=True) if 0 < count < enough)
+
+
 def with_residual(model: Model) -> Model:
     """Never every component, so that Q has something to measure."""
     count = max(min(len(model.components), int(np.count_nonzero(model.variance > 0)) - 1), 1)

@@ -31,6 +31,7 @@ class Limits(BaseModel, frozen=True):
     noise: float  # the variance of each direction outside the components
     rows: int  # that were held out
     false_episodes: float  # expected in a million normal rows
+    unjudged: tuple[str, ...] = ()  # sensors of which the baseline had too few values; they count as gaps
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,7 @@ class Judge:
 
     def verdicts(self, rows: Table, running: Table | None = None) -> Verdicts:
         """Rows that are not `running` are idle."""
+        rows = self._blanked(rows)
         t2, q, standard = self._scorer.statistics(rows)
         idle = np.zeros(len(rows), bool) if running is None else ~running
         t2[idle] = q[idle] = np.nan
@@ -171,8 +173,8 @@ class Judge:
         )
 
     def as_judged(self, rows: Table) -> Matrix:
-        """The rows without what verdicts ignore: columns that the model has no value of, and constants' rounding."""
-        mean = self.model.mean
+        """The rows without what verdicts ignore: columns that were empty or nearly so, and constants' rounding."""
+        rows, mean = self._blanked(rows), self.model.mean
         with np.errstate(invalid="ignore"):
             still = (self.model.variance == 0) & (np.abs(rows - mean) <= _MOVED * np.abs(mean))
         return np.where(still | np.isnan(mean), mean, rows)
@@ -183,6 +185,11 @@ class Judge:
         slopes = (standard @ form).reshape(len(standard), -1, len(self.sensors)).transpose(2, 0, 1)
         shares: Matrix = np.einsum("snl,snl->ns", slopes @ inverses, slopes)
         return shares
+
+    def _blanked(self, rows: Table) -> Table:
+        if not self.limits.unjudged:
+            return rows
+        return np.where(np.resize(np.isin(self.sensors, self.limits.unjudged), rows.shape[1]), np.nan, rows)
 
     def _causes(self, standard: Matrix, seen: Table, moved: Table) -> list[str]:
         shares = self.contributions(standard) * seen.reshape(len(seen), -1, len(self.sensors)).any(axis=1)

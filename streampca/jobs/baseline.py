@@ -14,7 +14,7 @@ from streampca.analyses.judge import Limits, Scorer
 from streampca.blocks import dense
 from streampca.errors import DamagedStoreError, InputError, counted, listed
 from streampca.jobs import needs
-from streampca.jobs.binding import bind, new_columns, prepared, steps_of
+from streampca.jobs.binding import bind, columns_of, new_columns, prepared, steps_of
 from streampca.jobs.intake import Intake
 from streampca.jobs.plan import Budget, Plan
 from streampca.jobs.publish import with_tails
@@ -102,6 +102,10 @@ def calibrate(fitted: Snapshot, validation: Sequence[Source], sweeper: Sweeper, 
         "held-out row",
     )
     limits = held_out.limits(alarming)
+    if not validation and (scarce := calibration.scarce_sensors(model, columns_of(record).names)):
+        limits = limits.model_copy(update={"unjudged": scarce})
+        needed = calibration.rows_needed(len(record.columns), 1)
+        sweeper.reporter.warn(f"Not monitored, for having fewer than {needed:,} values: {listed(scarce)}.")
     if warning := _bluntness(limits, held_out):
         sweeper.reporter.warn(warning)
     return replace(fitted, record=record.but(limits=limits), model=model, sweep=None)

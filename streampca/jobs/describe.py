@@ -39,8 +39,9 @@ def as_json(record: Record, model: Model) -> dict[str, Any]:
         "error_bound": model.error_bound,
         "passes": record.passes,
         "stopped_at": record.stopped,
+        "unjudged": list(record.limits.unjudged) if record.limits else [],
         "limits": record.limits
-        and record.limits.model_dump() | (record.alarming.model_dump() if record.alarming else {}),
+        and record.limits.model_dump(exclude={"unjudged"}) | (record.alarming.model_dump() if record.alarming else {}),
         "drift": [point.model_dump(mode="json") for point in record.drift],
         "settings": record.settings.model_dump(mode="json"),
         "sources": [{"name": entry.name, "rows": entry.held} for entry in record.sources],
