@@ -172,7 +172,7 @@ def test_a_baseline_resumes_in_every_pass_and_takes_a_pipe(cli, small_pieces, mo
 
     def stopping(self, snapshot):
         offers.append(None)
-        if len(offers) % 6 == 0:
+        if len(offers) % 3 == 0:
             signal.raise_signal(signal.SIGINT)
         offer(self, snapshot)
 
