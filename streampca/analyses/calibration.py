@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import zip_longest
 from typing import NoReturn
 
 import numpy as np
@@ -37,6 +38,13 @@ def choose_lags(rows: Table) -> int:
 def rows_needed(width: int, false_alarms: float) -> int:
     """Enough to fit every fold, and to see one alarm among the held-out rows."""
     return max(2 * width, math.ceil(1 / false_alarms), 10 * FOLDS)
+
+
+def scarce_sensors(model: Model, sensors: tuple[str, ...]) -> tuple[str, ...]:
+    """Those with too few values for a baseline. The others fit such a one all too well, held out or not."""
+    counts = model.rows - model.missing[: len(sensors)]
+    enough = min(rows_needed(len(model.mean), 1), counts.max() / 2)
+    return tuple(name for name, count in zip(sensors, counts, strict=True) if 0 < count < enough)
 
 
 def with_residual(model: Model) -> Model:
@@ -80,6 +88,12 @@ class Folds(_InOrder):
                 wholes[fold] = wholes[fold].update(part)
         return Folds(self.rows, tuple(wholes), tuple(expected), self.seen + len(batch))
 
+    @property
+    def varying(self) -> int:
+        """How many of the stretches have any variation."""
+        parts = zip_longest(self.wholes, (each.filled for each in self.expected))
+        return sum(any(part is not None and part.moments.variance.any() for part in pair) for pair in parts)
+
     def without(self, fold: int) -> Exact:
         whole = reduce(Exact.merge, self.wholes[:fold] + self.wholes[fold + 1 :])
         if not self.expected:
@@ -106,6 +120,13 @@ class HeldOut(_InOrder):
                 t2, q, _ = self.scorers[fold].statistics(part.values if stride == 1 else part.values[kept])
                 parts.append(np.column_stack([t2, q, np.full(len(q), fold)])[~np.isnan(t2)])
         return replace(self, sample=np.vstack(parts), seen=seen)
+
+    @property
+    def oddest(self) -> int:
+        """The stretch that has the row with the largest statistic, for that statistic's usual size."""
+        statistics = self.sample[:, :2]
+        sizes = statistics / np.maximum(np.median(statistics, axis=0), LEAST_NOISE)
+        return int(self.sample[sizes.max(axis=1).argmax(), 2])
 
     def limits(self, alarming: Alarming) -> Limits:
         statistics, folds = self.sample[:, :2], self.sample[:, 2]

@@ -10,11 +10,11 @@ import numpy as np
 
 from streampca.analyses import calibration
 from streampca.analyses.calibration import FOLDS, Folds, HeldOut
-from streampca.analyses.judge import Scorer
+from streampca.analyses.judge import Limits, Scorer
 from streampca.blocks import dense
 from streampca.errors import DamagedStoreError, InputError, counted, listed
 from streampca.jobs import needs
-from streampca.jobs.binding import bind, new_columns, prepared, steps_of
+from streampca.jobs.binding import bind, columns_of, new_columns, prepared, steps_of
 from streampca.jobs.intake import Intake
 from streampca.jobs.plan import Budget, Plan
 from streampca.jobs.publish import with_tails
@@ -30,6 +30,7 @@ from streampca.updaters.gaussian import Expectation, Gaussian
 from streampca.updaters.summary import solve
 
 _SURVEY_VALUES = 1 << 21  # lags are chosen from the first rows, up to this many values
+_BLUNT = 1000  # times a statistic's median; even heavy tails put a limit at no more than a few hundred
 
 
 def settings_for(request: Request, store: Store | None) -> Fitting:
@@ -100,7 +101,29 @@ def calibrate(fitted: Snapshot, validation: Sequence[Source], sweeper: Sweeper, 
         calibration.rows_needed(0, alarming.false_alarms) - (0 if validation else len(record.sources)),
         "held-out row",
     )
-    return replace(fitted, record=record.but(limits=held_out.limits(alarming)), model=model, sweep=None)
+    limits = held_out.limits(alarming)
+    if not validation and (scarce := calibration.scarce_sensors(model, columns_of(record).names)):
+        limits = limits.model_copy(update={"unjudged": scarce})
+        needed = calibration.rows_needed(len(record.columns), 1)
+        sweeper.reporter.warn(f"Not monitored, for having fewer than {needed:,} values: {listed(scarce)}.")
+    if warning := _bluntness(limits, held_out):
+        sweeper.reporter.warn(warning)
+    return replace(fitted, record=record.but(limits=limits), model=model, sweep=None)
+
+
+def _bluntness(limits: Limits, held_out: HeldOut) -> str | None:
+    """A warning, where rows unlike all the others have raised a limit so far that faults would pass under it."""
+    ratio, name = max((limits.t2 / limits.t2_median, "T²"), (limits.q / limits.q_median, "Q"))
+    if ratio <= _BLUNT:
+        return None
+    blunt = f"The limit of {name} is {ratio:,.0f} times its usual value, so even large faults may raise no alarm."
+    if len(held_out.scorers) == 1:
+        return f"{blunt} Some of the validation rows are far from the baseline: check that all of them are normal."
+    first, last = (edge * held_out.rows // FOLDS for edge in (held_out.oddest, held_out.oddest + 1))
+    return (
+        f"{blunt} Some of the fitted rows {first + 1:,} to {last:,} are far from the rest, as after a stop, a failed "
+        "sensor or a new setpoint. Leave them out with --where, --from or --to, or set the limits with --validate."
+    )
 
 
 def _cross_validated(fitted: Snapshot, sweeper: Sweeper, budget: Budget) -> HeldOut:
@@ -117,6 +140,11 @@ def _cross_validated(fitted: Snapshot, sweeper: Sweeper, budget: Budget) -> Held
             ) * FOLDS
         start = resumed or Sweep(None, Folds(model.rows, (blank,) * FOLDS, expected))
         folds = with_tails(record, sweeper.sweep("Folding", fitted, start, None, intake, plan))
+        if folds.varying < 2:
+            raise InputError(
+                f"{_names(record)}: four fifths of the rows are empty or never change, so no stretch can be held out. "
+                "Leave them out with --where, --from or --to."
+            )
         settings = record.settings.model_copy(update={"n_components": len(model.components)})
         models = (calibration.with_residual(solve(folds.without(fold), model.rows, settings)) for fold in range(FOLDS))
         scorers = tuple(Scorer(each, each.noise_variance) for each in models)
@@ -143,10 +171,11 @@ def _validated(record: Record, scorer: Scorer, sources: Sequence[Source], budget
 def _check_rows(record: Record, rows: int, needed: int, noun: str = "row") -> None:
     if rows < needed:
         alarming, lags = record.alarming or Alarming(), record.settings.lags or 0
+        lost = f" The first {counted(lags, 'row')} of each unbroken run went to the lags." if lags else ""
         raise InputError(
             f"{_names(record)}: a baseline of {counted(len(record.columns) // (lags + 1), 'column')} and "
             f"{counted(lags, 'lag')} needs at least {counted(needed, noun)} for --false-alarms "
-            f"{alarming.false_alarms:g}, and has {rows:,}."
+            f"{alarming.false_alarms:g}, and has {rows:,}.{lost}"
         )
 
 
