@@ -31,7 +31,8 @@ from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
 from streampca.model import Model
 from streampca.report import notebook
-from streampca.report.document import Report, report_of_data
+from streampca.report.document import Report
+from streampca.report.objects import report_of_data
 from streampca.settings import Alarming, Fitting, Reading, Running, Selecting, check_names
 from streampca.sources.base import Source
 from streampca.sources.objects import is_lazy, is_single_pass, sources_of

@@ -21,7 +21,8 @@ from streampca.jobs.plan import Budget
 from streampca.jobs.reporter import Reporter
 from streampca.jobs.request import Request
 from streampca.report import notebook
-from streampca.report.document import Report, report_of_data
+from streampca.report.document import Report
+from streampca.report.objects import report_of_data
 from streampca.settings import Alarming, Fitting, Reading, Running, check_names
 from streampca.sources.objects import sources_of
 from streampca.steps.pipeline import Pipeline

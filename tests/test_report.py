@@ -183,4 +183,8 @@ def test_long_names_and_endless_episodes_fit_the_memory_and_ten_megabytes(cli):
     for name in ("x.parquet", "points.parquet"):
         assert peak_memory("report", "m.zarr", name, "-o", "r.html", "--memory", f"{least}MB") < least * 1e6
         assert Path("r.html").stat().st_size < 10e6
-        print(least, Path("r.html").stat().st_size)
+        print(
+            least,
+            Path("r.html").stat().st_size,
+            peak_memory("report", "m.zarr", name, "-o", "r.html", "--memory", f"{least}MB"),
+        )

@@ -68,7 +68,9 @@ def test_a_report_draws_inside_a_notebooks_page(browser):
     address = Path("notebook.html").resolve().as_uri()
     visit = Visit(browser, address)
     visit.page.goto(address)
-    expect(visit.page.frame_locator("iframe").locator("figure[data-name=scores] .scatterlayer .point")).to_have_count(100)
+    expect(visit.page.frame_locator("iframe").locator("figure[data-name=scores] .scatterlayer .point")).to_have_count(
+        100
+    )
     assert visit.trouble == []
     visit.page.close()
 

@@ -23,10 +23,8 @@ from streampca.report.page import Section, report_page
 from streampca.report.scores import score_figures
 from streampca.report.survey import Alarms, Survey, steps_for, survey
 from streampca.report.variances import drift, scree
-from streampca.settings import Reading, Running
+from streampca.settings import Reading
 from streampca.sources.base import Source
-from streampca.sources.memory import FrameSource
-from streampca.sources.objects import sources_of
 from streampca.store.snapshot import Record
 
 _PAGE_BYTES = 30 << 20
@@ -82,18 +80,6 @@ def checked_path(name: str | os.PathLike[str]) -> Path:
     return path
 
 
-def report_of_data(record: Record, model: Model, data: Any, color: str | None, settings: Any) -> Report:
-    """For Python, where `data` is anything that can be fitted, or None."""
-    reading = Reading.pick(settings)
-    sources = [] if data is None else sources_of(data, steps_for(record, reading).reading)
-    if sources and isinstance(sources[0], FrameSource):
-        from streampca.report.frames import LabelledFrame
-
-        sources = [LabelledFrame(data)]
-    budget = Budget(Running.pick(settings))
-    return report_of("Principal components", record, model, sources, reading, color, budget, Reporter())
-
-
 def report_of(
     title: str,
     record: Record,
@@ -107,7 +93,9 @@ def report_of(
     if color is not None and not sources:
         raise SettingsError("A colour is for the rows in the score plots, so name the rows to draw as well.")
     drawing = _PAGE_BYTES + _CELL_BYTES * max(len(record.columns), record.grid.size if record.grid else 0)
-    budget.require(Needs(drawing, drawing, 0, 0, 1), [], "This report", most_workers=1)
+    budget = replace(budget, used=budget.used + drawing)
+    if not sources:
+        budget.require(Needs(0, 0, 0, 0, 1), [], "This report", most_workers=1)
     model = replace(model, whiten=False) if model.contingency else model  # its map is in principal coordinates
     seen = survey(record, model, sources, steps_for(record, reading), color, budget, reporter) if sources else None
     origin = f"The rows of {listed((shortened(Path(source.name).name) for source in sources), 3)}." if sources else ""

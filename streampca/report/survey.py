@@ -34,7 +34,7 @@ _MOST_POINTS = 3000
 _MOST_FARTHEST = 300
 _MOST_EPISODES = 50
 _MOST_LABELS = 12
-_OWN_BYTES = 60 << 20  # the samples as they are renewed, the page, and Arrow's functions for text
+_OWN_BYTES = 50 << 20  # the samples as they are renewed, and Arrow's functions for text
 
 
 @dataclass

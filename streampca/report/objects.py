@@ -1,0 +1,28 @@
+"""Reports on what Python hands over. This loads scikit-learn, so the command line keeps away from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from streampca.jobs.plan import Budget
+from streampca.jobs.reporter import Reporter
+from streampca.model import Model
+from streampca.report.document import Report, report_of
+from streampca.report.survey import steps_for
+from streampca.settings import Reading, Running
+from streampca.sources.memory import FrameSource
+from streampca.sources.objects import sources_of
+from streampca.store.snapshot import Record
+
+
+def report_of_data(record: Record, model: Model, data: Any, color: str | None, settings: Mapping[str, Any]) -> Report:
+    """`data` is anything that can be fitted, or None."""
+    reading = Reading.pick(settings)
+    sources = [] if data is None else sources_of(data, steps_for(record, reading).reading)
+    if sources and isinstance(sources[0], FrameSource):
+        from streampca.report.frames import LabelledFrame
+
+        sources = [LabelledFrame(data)]
+    budget = Budget(Running.pick(settings))
+    return report_of("Principal components", record, model, sources, reading, color, budget, Reporter())
