@@ -101,7 +101,7 @@ class Api:
             time.sleep(0.05)
         if answer.status >= 300:
             raise RuntimeError(content)
-        return json.loads(content) if answer.getheader("Content-Type") == "application/json" else content
+        return json.loads(content) if content.startswith(b"{") else content
 
     def committed(self, name: str, rows: int) -> None:
         self._connection.close()  # it may have been idle for too long; the next call opens another
@@ -143,12 +143,13 @@ def mqtt_rate(folder: Path) -> float:
     with listening([broker, "-c", "mosquitto.conf"], port, folder), service(folder, config) as api:
         until(lambda: b'mqtt_connected{model="m"} 1' in api.call("GET", "/metrics"))
         client = Client(CallbackAPIVersion.VERSION2)
+        client.max_inflight_messages = 500
         client.connect("127.0.0.1", port)
         client.loop_start()
         began = time.perf_counter()
         for number, message in enumerate(messages, 1):
             sent = client.publish("rows", message, qos=1)
-            if number % 20 == 0:
+            if number % 500 == 0:
                 sent.wait_for_publish(60)
         api.committed("m", MESSAGES)
         seconds = time.perf_counter() - began

@@ -73,7 +73,8 @@ class Process:
 class Service(Process):
     """Each start takes a free port, so `http` must be looked up again after a restart."""
 
-    def __init__(self, config="", folder=".", **environment):
+    def __init__(self, config="", folder=".", wrapper=(), **environment):
+        self.wrapper = wrapper
         self.place, self.environment = Path(folder).absolute(), environment
         self.folder, self.log = self.place / "models", self.place / "service.log"
         (self.place / "service.toml").write_text(f"commit_every = 0.05\n{config}")
@@ -82,7 +83,7 @@ class Service(Process):
         arguments = ["serve", self.folder, "--port", "0", "--config", self.place / "service.toml"]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, *arguments], stderr=log, env=plain_environment() | self.environment
+                [*self.wrapper, *COMMAND, *arguments], stderr=log, env=plain_environment() | self.environment
             )
         eventually(lambda: "Serving" in self.log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()

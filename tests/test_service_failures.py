@@ -2,9 +2,10 @@
 
 import resource
 import shutil
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -21,7 +22,7 @@ from streampca.service.journal import Journal
 from streampca.service.rows import Rows
 from tests.helpers import assert_model_of, frame, root_of
 from tests.plants import plant
-from tests.serving import PROJECT, Service, eventually
+from tests.serving import PROJECT, Service, eventually, program
 
 KILLS = 5
 
@@ -100,23 +101,43 @@ def test_a_killed_monitor_gives_the_verdicts_of_an_unbroken_one():
     np.testing.assert_allclose(shown["components"], expected["components"], atol=1e-8)
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
-def test_writes_that_fail_give_503_until_there_is_room():
-    with Service() as service:
+@contextmanager
+def no_file_may_grow(process):
+    _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.prlimit(process, resource.RLIMIT_FSIZE, (100, most))
+    yield
+    resource.prlimit(process, resource.RLIMIT_FSIZE, (most, most))
+
+
+@contextmanager
+def disk_filled(process):
+    filler = Path(f"/proc/{process}/cwd/models/filler")
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(5 << 20))
+    yield
+    filler.unlink()
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+def test_a_full_disk_gives_503_until_there_is_room():
+    """Writes are made to fail; and where mount namespaces are allowed, a small disk of its own is filled too."""
+    Path("models").mkdir()
+    mounting = [program("unshare"), "-rm", "sh", "-c", 'mount -t tmpfs -o size=4m none models && exec "$@"', "-"]
+    own_disk = subprocess.run([*mounting, "true"], capture_output=True).returncode == 0
+    with Service(wrapper=mounting if own_disk else ()) as service:
         service.create("m")
-        rows, (_, most) = frame(400), resource.getrlimit(resource.RLIMIT_FSIZE)
-        service.post("m", rows[:200])
-        resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (100, most))
-        key = {"Idempotency-Key": "second"}
-        answer = service.http.post("/models/m/rows", json=rows[200:].to_dict("records"), headers=key)
-        assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")
-        assert service.http.put("/models/new", json={}).status_code == 503
-        assert service.http.get("/healthz").status_code == 503
-        time.sleep(0.5)  # a commit fails meanwhile
-        resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (most, most))
-        assert not service.post("m", rows[200:], headers=key)["repeated"]
-        assert_model_of(service.settled("m"), rows)
-        assert service.http.get("/healthz").status_code == 200
+        for turn, without_room in enumerate([no_file_may_grow, disk_filled][: 1 + own_disk], 1):
+            rows, key = frame(400 * turn), {"Idempotency-Key": str(turn)}
+            service.post("m", rows[-400:-200])
+            with without_room(service.process.pid):
+                answer = service.http.post("/models/m/rows", json=rows[-200:].to_dict("records"), headers=key)
+                assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")
+                assert service.http.get("/healthz").status_code == 503
+                assert service.http.put("/models/new", json={}).status_code == 503
+                eventually(lambda: service.get("/models/m")["state"] == "failed")
+            assert not service.post("m", rows[-200:], headers=key)["repeated"]
+            assert_model_of(service.settled("m"), rows)
+            assert service.http.get("/healthz").status_code == 200
 
 
 def test_damage_a_full_inbox_and_a_token():

@@ -7,7 +7,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import chain
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ import pyarrow.csv
 from pydantic_core import from_json
 
 from streampca.blocks import Matrix
-from streampca.errors import InputError
+from streampca.errors import InputError, StreamPCAError
 from streampca.service.refusals import TooLarge, UnknownFormat
 from streampca.sources.arrow import is_number, to_rows
 from streampca.sources.base import check_real
@@ -152,9 +151,9 @@ def parse(body: bytes, content_type: str, check_size: SizeCheck) -> Posted:
         raise UnknownFormat(f"Rows cannot be sent as {media[:100]!r}. Use one of: {', '.join(READERS)}.")
     try:
         posted = reader(body, check_size)
-    except InputError:
+    except StreamPCAError:
         raise
-    except (ValueError, OSError, TokenError, pa.ArrowException) as error:
+    except Exception as error:  # decoders raise anything from SyntaxError to OSError on damaged bytes
         raise InputError(f"The body cannot be read: {str(error)[:300].rstrip('.')}.") from None
     check_size(posted.count, len(posted.names))
     if not (posted.count and posted.names):

@@ -27,7 +27,7 @@ from streampca.store.generations import Store
 from streampca.store.snapshot import Snapshot
 
 log = logging.getLogger("streampca")
-_WORK_PER_COMMIT = 10
+_WORK_PER_COMMIT = 4  # so that commits take at most a fifth of a model's time
 _COMMITS_PER_INBOX = 8  # so that it never fills with batches that only wait to be released
 
 

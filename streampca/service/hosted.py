@@ -102,6 +102,7 @@ class Hosted:
         except Unavailable:
             self._refused_at = time.monotonic()
             raise
+        self._refused_at = -float("inf")
         if rows is not None:
             self._heard_at = time.monotonic()
         self._wake.set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import socket
 import ssl
 import time
 from collections import deque
@@ -29,6 +30,8 @@ _POLL, _RETRY, _MOST_RETRY, _KEEP_ALIVE = 0.05, 0.25, 5.0, 30
 
 def client_for(settings: Mqtt, client_id: str, *, persistent: bool) -> Client:
     client = Client(CallbackAPIVersion.VERSION2, client_id, clean_session=not persistent, manual_ack=True)
+    # Nagle's algorithm would hold acknowledgements back, and a broker sends only a few messages ahead of them.
+    client.on_socket_open = _without_delay
     if settings.username:
         client.username_pw_set(settings.username, settings.password.get_secret_value() if settings.password else None)
     if tls := settings.tls:
@@ -40,6 +43,10 @@ def client_for(settings: Mqtt, client_id: str, *, persistent: bool) -> Client:
             raise SettingsError(f"The files in mqtt.tls cannot be used: {error}.") from None
         client.tls_set_context(context)
     return client
+
+
+def _without_delay(_client: Client, _data: Any, connection: Any) -> None:
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def port_of(settings: Mqtt) -> int:
