@@ -134,7 +134,8 @@ def test_a_full_disk_gives_503_until_there_is_room():
                 assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")
                 assert service.http.get("/healthz").status_code == 503
                 assert service.http.put("/models/new", json={}).status_code == 503
-                eventually(lambda: service.get("/models/m")["state"] == "failed")
+                # The first rows' commit fails too, unless it was quicker than this test.
+                eventually(lambda: (shown := service.get("/models/m"))["state"] == "failed" or not shown["pending"])
             assert not service.post("m", rows[-200:], headers=key)["repeated"]
             assert_model_of(service.settled("m"), rows)
             assert service.http.get("/healthz").status_code == 200

@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Event, RLock, Thread
 from typing import Any
@@ -72,7 +73,8 @@ class Hosted:
         """Put a batch on disk. Returns its rows, and whether it had come before."""
         if key and (count := self.inbox.repeated(key)) is not None:
             return count, True
-        self.inbox.check_room()
+        with self._noting_refusal():
+            self.inbox.check_room()
         posted = read()
         self._opened.wait()  # before the door, which opening takes too
         with self._door:
@@ -96,12 +98,9 @@ class Hosted:
             return rows
 
     def append(self, rows: Rows | None, keys: Sequence[Key] = ()) -> None:
-        try:
+        with self._noting_refusal():
             self.inbox.check_room()
             self.inbox.append(rows, keys)
-        except Unavailable:
-            self._refused_at = time.monotonic()
-            raise
         self._refused_at = -float("inf")
         if rows is not None:
             self._heard_at = time.monotonic()
@@ -170,6 +169,14 @@ class Hosted:
     def close(self) -> None:
         self._thread.join()
         self.database.close()
+
+    @contextmanager
+    def _noting_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except Unavailable:
+            self._refused_at = time.monotonic()
+            raise
 
     @property
     def _released(self) -> int:
