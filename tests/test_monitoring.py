@@ -172,7 +172,7 @@ def test_a_baseline_resumes_in_every_pass_and_takes_a_pipe(cli, small_pieces, mo
 
     def stopping(self, snapshot):
         offers.append(None)
-        if len(offers) % 6 == 0:
+        if len(offers) % 3 == 0:
             signal.raise_signal(signal.SIGINT)
         offer(self, snapshot)
 
@@ -208,6 +208,7 @@ def test_the_expected_number_of_false_episodes_comes_true():
 def test_mistakes_are_explained(cli):
     np.save("x.npy", plant(60, 0))
     assert "at least 100 rows" in cli.fails("baseline", "x.npy", "-o", "m.zarr")
+    assert "has 58. The first 2 rows" in cli.fails("baseline", "x.npy", "-o", "m.zarr", "--lags", 2)
     assert not Path("m.zarr").exists()
     cli.fit("x.npy")
     assert "baseline" in cli.fails("monitor", "m.zarr", "x.npy", "-o", "v.csv")
@@ -215,6 +216,38 @@ def test_mistakes_are_explained(cli):
         Monitor().fit(iter([plant(500, 0)]))
     with pytest.raises(SettingsError, match="half_life"):
         Monitor().fit(plant(500, 0)).accept()
+
+
+@pytest.mark.parametrize(("rows", "said"), [(slice(700, 730), "401 to 800"), (slice(1650, None), "1,601 to 2,000")])
+def test_odd_rows_that_blunt_the_limits_are_pointed_out(cli, rows, said):
+    data = plant(2000, 0, "heavy", width=8)
+    np.save("normal.npy", data)
+    data[rows, 2] = 0
+    np.save("odd.npy", data)
+    assert said in cli("baseline", "odd.npy", "-o", "a.zarr", "--lags", 0).err
+    assert "validation rows" in cli("baseline", "normal.npy", "-o", "b.zarr", "--validate", "odd.npy").err
+    assert "Warning" not in cli("baseline", "normal.npy", "-o", "c.zarr").err
+
+
+@pytest.mark.parametrize("level", [np.nan, 1.0])
+def test_a_baseline_that_varies_in_one_stretch_alone_is_refused(level):
+    data = plant(1000, 0, width=4)
+    data[:850] = level
+    with pytest.raises(InputError, match="four fifths"):
+        Monitor().fit(data)
+
+
+@pytest.mark.parametrize(("kind", "values"), [("gaussian", 1), ("gaussian", 5), ("autocorrelated", 20)])
+def test_a_sensor_with_a_handful_of_values_is_named_and_not_monitored(cli, kind, values):
+    data = plant(3000, 0, kind, width=8)
+    data[: 1000 - values, 0] = np.nan
+    data[2900:, 3] += 5
+    np.save("x.npy", data[:1000])
+    assert "Not monitored" in cli("baseline", "x.npy", "-o", "m.zarr", "--passes", 4).err
+    assert cli.show()["unjudged"] == ["0"]
+    for half_life in (None, 500):
+        alarms = Monitor.load("m.zarr", half_life=half_life).feed(data[1000:]).alarm
+        assert (alarms[:1900].mean() < 0.02, alarms[1900:].all()) == (True, True)
 
 
 def test_copies_of_a_sensor_alarm_only_when_they_part():
@@ -284,6 +317,15 @@ def test_batches_and_restarts_do_not_change_an_adapting_monitors_verdicts():
             np.concatenate([getattr(part, name) for part in found]), getattr(expected, name), rtol=1e-9
         )
     assert len(set(expected.q_limit)) > 20
+
+
+def test_adapting_learns_neither_a_constants_rounding_nor_a_column_that_was_empty():
+    data = plant(4000, 0, width=8)
+    data[:, 0], data[:2000, 1] = 0.1, np.nan
+    plain = Monitor(half_life=500).fit(data[:2000, 2:]).feed(data[2000:, 2:])
+    found = Monitor(half_life=500).fit(data[:2000]).feed(data[2000:].astype(np.float32))
+    for name in ("t2", "q", "t2_limit", "q_limit"):
+        np.testing.assert_allclose(getattr(found, name), getattr(plain, name), rtol=0.02, atol=1e-3)
 
 
 def test_a_new_state_can_be_accepted_as_normal():
