@@ -1,4 +1,7 @@
-"""Robust PCA, correspondence analysis and sensor selection, beside robpy and prince where those are installed."""
+"""Robust PCA, correspondence analysis and sensor selection, beside robpy and prince where those are installed.
+
+robpy is not in the 'bench' extra: its newest release holds scikit-learn back. `pip install robpy==0.0.5` does not.
+"""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,7 +15,7 @@ from benchmarks.harness import HEADER, Report, command, measure, settle
 
 ROWS, WIDTH, DEVIATIONS = 1_000_000, 50, np.array([10, 8, 6, 5, 4])
 MEMORY = 300_000_000  # the table is 400 MB
-PEER_ROWS = 10_000  # robpy holds several copies of the table, and its time grows with the rows
+PEER_ROWS = 10_000  # for robpy, which works in memory
 COUNT_ROWS, COUNT_WIDTH = 500_000, 100
 
 
@@ -28,7 +31,10 @@ def robust_fit(path: Path, analysis: str) -> Call:
 
 def robpy_fit(path: Path) -> Call:
     from robpy.pca import ROBPCA
+    from sklearn.base import BaseEstimator
+    from sklearn.utils.validation import validate_data
 
+    BaseEstimator._validate_data = validate_data  # robpy 0.0.5 calls this method, which scikit-learn has dropped
     rows = np.load(path)
 
     def call() -> tuple[np.ndarray, np.ndarray]:

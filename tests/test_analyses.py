@@ -167,6 +167,8 @@ def test_a_constrained_model_from_the_command_line(cli):
     np.testing.assert_allclose(pd.read_csv("r.csv")[list(left)], left + data.mean()[:4], atol=1e-8)
     assert load("m.zarr").partial_fit(data[list(load("m.zarr").feature_names_in_)]).n_samples_seen_ == 600
     assert "--explain-by 's9' matches no column" in cli.fails("fit", "a.csv", "-o", "n.zarr", "--explain-by", "s9")
+    data.assign(soil="clay").to_csv("c.csv", index=False)
+    assert "'soil' has none" in cli.fails("fit", "c.csv", "-o", "n.zarr", "--regress-out", "soil")
     assert "no column to analyse" in cli.fails("fit", "a.csv", "-o", "n.zarr", "--regress-out", "s*")
 
 

@@ -18,9 +18,9 @@ from tests.helpers import contents, peak_memory, run, svd
 DEVIATIONS = np.array([10, 8, 6, 5, 4])
 
 
-def contaminated(rows, shift, width=50, share=0.2):
+def contaminated(rows, shift, width=50, share=0.2, seed=0):
     """The table, whose first rows are shifted off the subspace, and the same without the shift."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     basis = np.linalg.qr(random.standard_normal((width, 6)))[0].T
     clean = random.standard_normal((rows, 5)) * DEVIATIONS @ basis[:5] + random.standard_normal((rows, width)) + 20
     dirty = clean.copy()
@@ -79,6 +79,13 @@ def test_a_shifted_fifth_of_the_rows_does_not_move_the_fit(shift, k):
     alarms = pca.monitor(dirty).alarm
     assert alarms[:6000].all()
     assert 0.004 < alarms[6000:].mean() < 0.02
+
+
+@pytest.mark.parametrize("seed", range(1, 9))
+def test_a_near_cluster_is_found_whatever_the_draw(seed):
+    dirty, clean = contaminated(20_000, 15, share=0.24, seed=seed)
+    pca = RobustPCA(10).fit(dirty)
+    assert_near(pca.components_, pca.explained_variance_, clean, 1, 0.03)
 
 
 @pytest.mark.parametrize(("k", "standardize"), [(2, False), (None, False), (5, True)])

@@ -16,13 +16,14 @@ from streampca.model import RESOLUTION, Model
 from streampca.settings import Fitting
 from streampca.updaters.exact import Exact, Scatter
 from streampca.updaters.moments import Batch
-from streampca.updaters.summary import most_components, solve
+from streampca.updaters.summary import leading_eigenpairs, most_components, solve
 
 SAMPLE_ROWS = 2000
 FLAGGING = 0.995
 _KEEPING = 0.975
 _CORE = 0.75
 _DIRECTIONS = 250
+_TURNS, _MOST_TURNING_AXES = 5, 50
 _REWEIGHTINGS = 3
 _ROWS_A_COMPONENT = 10  # with fewer, a subset fits its own rows so well that no other row can join it
 _MAD_NORMAL = 1.482602218505602
@@ -181,6 +182,24 @@ def _outlyingness(rows: Matrix) -> Vector:
     """Stahel and Donoho's: the most robust deviations that a row lies out, along lines through pairs of rows."""
     first, second = np.random.default_rng(0).integers(len(rows), size=(2, _DIRECTIONS))
     projections = (rows[first] - rows[second]) @ rows.T
+    return np.maximum(_furthest_out(projections), _furthest_out(_turned_to_clusters(projections, rows)))
+
+
+def _turned_to_clusters(projections: Matrix, rows: Matrix) -> Matrix:
+    """Turn each line towards Fisher's discriminant between its highest rows and the rest.
+
+    Lines through pairs mostly follow the largest variances, and now and then all miss a cluster that lies across them.
+    """
+    centred, count = rows - rows.mean(axis=0), min(len(rows) // (2 * _ROWS_A_COMPONENT) + 1, _MOST_TURNING_AXES)
+    wide = centred.shape[1] > len(centred)
+    values, vectors = leading_eigenpairs(centred @ centred.T if wide else centred.T @ centred, count)
+    white = (vectors if wide else quotient(vectors @ centred.T, np.sqrt(values)[:, None]))[values > 1e-12 * values[0]]
+    for _ in range(_TURNS):
+        projections = (projections > np.quantile(projections, _CORE, axis=1, keepdims=True)) @ white.T @ white
+    return projections
+
+
+def _furthest_out(projections: Matrix) -> Vector:
     distances = np.abs(projections - np.median(projections, axis=1, keepdims=True))
     spreads = np.median(distances, axis=1, keepdims=True)
     outlyingness: Vector = quotient(distances, spreads).max(axis=0) if spreads.any() else distances.max(axis=0)

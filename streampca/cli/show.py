@@ -139,8 +139,8 @@ def print_limits(record: Record, model: Model) -> None:
     limits, alarming = record.limits, record.alarming
     if limits is not None and record.settings.robust and record.complete:
         if model.outliers is not None:
-            print(f"\nThe fit left out {counted(model.outliers, 'row')} ({model.outliers / model.rows:.1%}), ", end="")
-            print("as it would up to 5% of clean Gaussian rows.")
+            left_out = f"{counted(model.outliers, 'row')} ({model.outliers / model.rows:.1%})"
+            print(f"\nThe fit left out {left_out}. Of clean Gaussian rows it leaves out about 5%.")
         print(f"monitor flags a row as an outlier at T² above {limits.t2:.5g} or Q above {limits.q:.5g}.")
     if limits is None or alarming is None:
         return

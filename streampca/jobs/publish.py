@@ -91,6 +91,12 @@ def _check_range(record: Record, summary: Summary) -> None:
 def check_complete(snapshot: Snapshot) -> None:
     """Refuse a model that is not what was asked for."""
     record, model, moments = snapshot.record, snapshot.model, snapshot.summary.moments
+    if blank := [
+        record.columns[i] for i in (model.constraint.covariates if model.constraint else ()) if not model.observed[i]
+    ]:
+        raise InputError(
+            f"A covariate must hold numbers, and {listed(blank)} has none. Code a category as columns of 0 and 1."
+        )
     if model.contingency:
         check_table(record, model)
     elif model.divisor <= 1e-9 and moments.spread.squares.any() and record.settings.half_life is None:

@@ -72,7 +72,7 @@ def _plan(record: Record, sources: Sequence[Source], budget: Budget, most_worker
     exact = needs.exact(width, most_components(record.settings, width, width), gaps=gaps)
     counts = [source.rows for source in sources]
     sampled = SAMPLE_ROWS if None in counts else min(2 * sum(count or 0 for count in counts), SAMPLE_ROWS)
-    held = 8 * width**2 * (10 if gaps else 3) + 8 * sampled * ((9 if gaps else 6) * width + 1250)
+    held = 8 * width**2 * (10 if gaps else 3) + 8 * sampled * ((9 if gaps else 6) * width + 1500)
     need = Needs(
         exact.alone + held, exact.shared + held, exact.per_worker, exact.per_row + 32 * width, exact.block_rows
     )
