@@ -25,6 +25,7 @@ _CORE = 0.75
 _DIRECTIONS = 250
 _TURNS, _MOST_TURNING_AXES = 5, 50
 _REWEIGHTINGS = 3
+_MOST_WIDENING = 1.25  # rows that fill a cutoff evenly are no Gaussian, and would be widened without end
 _ROWS_A_COMPONENT = 10  # with fewer, a subset fits its own rows so well that no other row can join it
 _MAD_NORMAL = 1.482602218505602
 _MAD_EFFICIENCY = 0.37  # beside the standard deviation, for Gaussian values
@@ -105,8 +106,9 @@ class Inliers:
         # The orthogonal distance is nearly a χ² with as many degrees as the residual has directions of weight.
         measurable = left > 1e-6 * cross.trace() and left_squares > 0
         outside = np.sqrt(_truncation(max(left**2 / left_squares, 1))) if measurable else 1.0
-        extra = np.sqrt(_truncation(len(basis))) - outside
-        half = basis.T @ (outside * extra * along + extra**2 / 2 * within @ basis)
+        seen = quotient(within.diagonal(), whole.moments.divisor * model.explained_variance)
+        extra = np.sqrt(_truncations(seen, self.screen.t2))[:, None] - outside
+        half = basis.T @ (outside * extra * along + extra * within * extra.T / 2 @ basis)
         cross *= outside**2
         cross += half
         cross += half.T
@@ -121,6 +123,26 @@ class Inliers:
 def _truncation(degrees: float) -> float:
     """A Gaussian's variance over that of its part inside the cutoff."""
     return float(_KEEPING / chdtr(degrees + 2, chdtri(degrees, 1 - _KEEPING)))
+
+
+def _truncations(seen: Vector, cutoff: float) -> Vector:
+    """The same for each component, where the rows inside a cutoff showed `seen` times the screen's variances.
+
+    A sample overrates its small components, so the cutoff takes less than its level says. With true ratios w,
+    T² is Σwχ²₁, and a component keeps P(T² + wχ²₂ ≤ cutoff) / P(T² ≤ cutoff) of its variance.
+    """
+
+    def inside(mean: Vector, half_variance: Vector) -> Vector:
+        share: Vector = chdtr(mean**2 / half_variance, cutoff * mean / half_variance)  # after Satterthwaite
+        return share
+
+    factors = np.ones_like(seen)
+    for _ in range(8 if seen.any() else 0):
+        true = seen * factors
+        mean, half_variance = true.sum(), true @ true
+        kept = inside(mean + 2 * true, half_variance + 2 * true**2)
+        factors = np.clip(quotient(inside(mean, half_variance), kept), 1, _MOST_WIDENING)
+    return factors
 
 
 def screen_for(rows: Matrix, blank: Exact, fitting: Fitting) -> Screen:
