@@ -31,6 +31,7 @@ class Limits(BaseModel, frozen=True):
     noise: float  # the variance of each direction outside the components
     rows: int  # that were held out
     false_episodes: float  # expected in a million normal rows
+    unjudged: tuple[str, ...] = ()  # sensors of which the baseline had too few values; they count as gaps
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,7 @@ class Judge:
 
     def verdicts(self, rows: Table, running: Table | None = None) -> Verdicts:
         """Rows that are not `running` are idle."""
+        rows = self._blanked(rows)
         t2, q, standard = self._scorer.statistics(rows)
         idle = np.zeros(len(rows), bool) if running is None else ~running
         t2[idle] = q[idle] = np.nan
@@ -170,12 +172,24 @@ class Judge:
             t2, q, np.full(len(rows), self.limits.t2), np.full(len(rows), self.limits.q), alarm, causes, idle
         )
 
+    def as_judged(self, rows: Table) -> Matrix:
+        """The rows without what verdicts ignore: columns that were empty or nearly so, and constants' rounding."""
+        rows, mean = self._blanked(rows), self.model.mean
+        with np.errstate(invalid="ignore"):
+            still = (self.model.variance == 0) & (np.abs(rows - mean) <= _MOVED * np.abs(mean))
+        return np.where(still | np.isnan(mean), mean, rows)
+
     def contributions(self, standard: Matrix) -> Matrix:
         """By how much T²/limit + Q/limit falls if one sensor, with all its lags, is rebuilt from the others."""
         form, inverses = self._index
         slopes = (standard @ form).reshape(len(standard), -1, len(self.sensors)).transpose(2, 0, 1)
         shares: Matrix = np.einsum("snl,snl->ns", slopes @ inverses, slopes)
         return shares
+
+    def _blanked(self, rows: Table) -> Table:
+        if not self.limits.unjudged:
+            return rows
+        return np.where(np.resize(np.isin(self.sensors, self.limits.unjudged), rows.shape[1]), np.nan, rows)
 
     def _causes(self, standard: Matrix, seen: Table, moved: Table) -> list[str]:
         shares = self.contributions(standard) * seen.reshape(len(seen), -1, len(self.sensors)).any(axis=1)
