@@ -61,7 +61,7 @@ class Spec(Alarming, Fitting):
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         reading, conditions = self.reading, [Condition.parse(text) for text in self.where]
-        check_combination(self.fitting, *["baseline"] * self.monitor, *["--long"] * bool(reading.long))
+        check_combination(self.fitting, "serve", *["baseline"] * self.monitor, *["--long"] * bool(reading.long))
         if self.area_weights:
             raise SettingsError("area_weights needs a grid's latitudes, which posted rows lack")
         if self.monitor and self.baseline_rows < (least := rows_needed(0, self.false_alarms)):
