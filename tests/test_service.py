@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from streampca import Monitor, load
+from streampca import CorrespondenceAnalysis, Monitor, StreamingPCA, load
 from tests.helpers import assert_exact, assert_model_of, frame, svd
 from tests.plants import plant
 from tests.serving import Service, eventually, plain_environment
@@ -298,3 +298,16 @@ def test_schemathesis_finds_no_server_error():
         assert done.returncode == 0, done.stdout[-5000:]
         assert "Traceback" not in service.log.read_text()
         assert service.http.get("/healthz").status_code == 200
+
+
+def test_the_other_analyses_are_served_or_refused_before_any_row_is_taken(service):
+    counts = frame(200, 4).round()
+    for name, settings in (("rda", {"regress_out": "s0"}), ("ca", {"analysis": "correspondence"})):
+        service.create(name, n_components=2, **settings)
+        service.post(name, counts)
+        batch = (StreamingPCA(2, **settings) if name == "rda" else CorrespondenceAnalysis(2)).fit(counts)
+        np.testing.assert_allclose(service.settled(name)["explained_variance"], batch.explained_variance_)
+    assert service.http.post("/models/ca/rows", json=(-counts[:1]).to_dict("records")).status_code == 422
+    service.create("typo", explain_by="absent")
+    assert service.http.post("/models/typo/rows", json=counts[:9].to_dict("records")).status_code == 422
+    assert service.http.put("/models/robust", json={"analysis": "robust"}).status_code == 422

@@ -49,17 +49,17 @@ def prepared(sources: Sequence[Source], reading: Reading, known: Collection[str 
 def new_columns(source: Source, reading: Reading, fitting: Fitting) -> Columns:
     if not reading.long:
         with naming(source.name):
-            return _with_covariates(source.new_columns(reading, fitting.row_weights), source.header, fitting)
+            return with_covariates(source.new_columns(reading, fitting.row_weights), source.header, fitting)
     if not source.tags:
         raise InputError(f"{source.name}: there are no rows to read.")
     # A pipe shows only its first tags in advance, so the names in --columns count as tags too.
     typed = [name for name in reading.columns if not source.rereadable and not set(name) & set("*?[")]
     with naming(source.name):
         header = Header.of(tuple(dict.fromkeys([*source.tags, *typed])))
-        return _with_covariates(choose(header, reading, fitting.row_weights), header, fitting)
+        return with_covariates(choose(header, reading, fitting.row_weights), header, fitting)
 
 
-def _with_covariates(columns: Columns, header: Header, fitting: Fitting) -> Columns:
+def with_covariates(columns: Columns, header: Header, fitting: Fitting) -> Columns:
     """Covariates are read whatever --columns, --exclude or their looks say."""
     if not fitting.constrained:
         return columns

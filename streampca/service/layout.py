@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from streampca.blocks import Block, Matrix, Table
 from streampca.errors import InputError, counted, listed
-from streampca.jobs.binding import columns_of
+from streampca.jobs.binding import columns_of, with_covariates
 from streampca.service.bodies import Posted, bad_cell
 from streampca.service.rows import Rows, RowsSource
 from streampca.service.spec import Spec
@@ -46,7 +46,8 @@ class Layout(BaseModel, frozen=True):
         names = tuple(name for name in dict.fromkeys(spec.columns) if name != spec.row_weights)
         if not names:
             raise InputError("No column is left to fit.")
-        return cls(columns=Columns(names, True, (), spec.row_weights), reading=spec.reading)
+        columns = with_covariates(Columns(names, True, (), spec.row_weights), Header(names, True), spec.fitting)
+        return cls(columns=columns, reading=spec.reading)
 
     @classmethod
     def of_first(cls, posted: Posted, spec: Spec) -> Layout:
@@ -54,7 +55,8 @@ class Layout(BaseModel, frozen=True):
             raise bad_cell(0, unfit[0], "a name may have 200 characters, and no NUL")
         clock = _time_field(posted, spec, spec.columns)
         labels = frozenset(i for i, name in enumerate(posted.names) if name == clock or posted.is_label(name))
-        columns = choose(Header(posted.names, posted.named, labels), spec.reading, spec.row_weights)
+        header = Header(posted.names, posted.named, labels)
+        columns = with_covariates(choose(header, spec.reading, spec.row_weights), header, spec.fitting)
         Codes(spec.na_values, columns.names, posted.names, vigilant=False)  # refuses one for a mistyped column
         return cls(columns=columns, reading=spec.reading)
 
@@ -92,6 +94,10 @@ class Layout(BaseModel, frozen=True):
         if self.reading.long:
             self._check_readings(rows, clock or "time", spec.max_lead)
         rows = replace(rows, numbers=self._with_gaps(rows))
+        if spec.analysis == "correspondence":
+            negative = (rows.numbers < 0) & (self.places(rows) < len(self.columns.names))
+            for row, column in np.argwhere(negative)[:1].tolist():
+                raise bad_cell(row, self.number_fields[column], "a count cannot be negative")
         if self.columns.weights is not None:
             at = self.places(rows) == len(self.columns.names)
             bad = (at & ~((rows.numbers >= 0) & (rows.numbers < 1e100))).any(axis=1)
