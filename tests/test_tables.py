@@ -337,3 +337,16 @@ def test_random_damage_gives_rows_or_a_message(written, as_json, seed):
     except InputError as error:
         outcome = str(error).startswith("x.csv") and "cannot be read" not in str(error)
     assert outcome
+
+
+@pytest.mark.parametrize("code", [-999.9, -3.4028235e38, 9.96921e36, -3276.8])
+def test_a_code_is_known_in_single_precision(code):
+    table = DATA[:100].copy()
+    table.iloc[50, 0] = code
+    if code != -3276.8:
+        table = table.astype("float32")
+    table.to_parquet("x.parquet")
+    with pytest.raises(InputError, match="logger's code") as caught:
+        read(None, "x.parquet")
+    suggested = str(caught.value).split("--na-values ")[1].split()[0]
+    assert np.isnan(read(None, "x.parquet", na_values=(suggested,))[2]).sum() == 1

@@ -13,8 +13,26 @@ from streampca.blocks import Table, Vector, is_sparse
 from streampca.errors import InputError, listed
 
 _NINES = [float("9" * digits + end) for digits in range(2, 11) for end in ("", ".9", ".99", ".999", ".9999")]
-_LIMITS = [6999, 7999, 8888, 32767, 65535, 2147483647, 1e20, 1e30, 1e35, 1e36, 1e37, 9.9e37, 9.96921e36, 1e38]
-_CODES = np.array([*_NINES, *_LIMITS, *np.negative(_NINES + _LIMITS), -200, -777, -888, -32768, -2147483648])
+_LIMITS = [6999, 7999, 8888, 32767, 65535, 2147483647, 4294967295, 3276.7, 6553.5]
+_FILLS = [
+    1e20,
+    1e30,
+    1e35,
+    1e36,
+    1e37,
+    9.9e37,
+    9.91e37,
+    9.96921e36,
+    1e38,
+    3.4e38,
+    3.40282e38,
+    3.402823e38,
+    3.4028235e38,
+]
+# Float32 holds 999.9 as 999.900024, and keeps that when it is widened.
+_SINGLES = [float(np.float32(code)) for code in _NINES + _FILLS if code in _FILLS or np.float32(code) % 1]
+_SIZES = _NINES + _LIMITS + _FILLS + _SINGLES
+_CODES = np.array([*_SIZES, *np.negative(_SIZES), -200, -777, -888, -32768, -3276.8, -2147483648])
 _FAR = 1.5  # times the range of the other values
 _ORDINARY = 1000  # a positive code below this is a real reading in many a column
 
@@ -79,7 +97,7 @@ class Codes:
         }
         if not (proven := {code for (code, _), far in standing.items() if far}):
             return
-        found = [(f"{code:.12g}", code, self.names[place]) for code, place in standing if code in proven]
+        found = [(repr(code).removesuffix(".0"), code, self.names[place]) for code, place in standing if code in proven]
         entries = (f"{name}={text}" if 0 < code < _ORDINARY else text for text, code, name in found)
         raise InputError(
             f"{' and '.join(dict.fromkeys(text for text, _, _ in found))} in "
