@@ -350,3 +350,18 @@ def test_a_code_is_known_in_single_precision(code):
         read(None, "x.parquet")
     suggested = str(caught.value).split("--na-values ")[1].split()[0]
     assert np.isnan(read(None, "x.parquet", na_values=(suggested,))[2]).sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "fitted"),
+    [
+        ("Time", np.tile(np.arange(20) / 10, 5), False),
+        ("Scan", np.tile(np.arange(20), 5), False),
+        ("Sweep #", np.arange(100) * 2, False),
+        ("ts", 1_700_000_000 + np.arange(100) ** 2 % 97, False),
+        ("reaction time", np.arange(100) ** 2 % 97 / 10, True),
+        ("flow", ["Shutdown", "Comm Fail", "Calc Failed", "Configure"] * 20 + list(np.arange(20) / 7), True),
+    ],
+)
+def test_roles_of_trials_and_failing_sensors(name, cells, fitted):
+    assert (name in read(DATA[:100].assign(**{name: cells}).to_csv(index=False))[0]) == fitted

@@ -17,13 +17,14 @@ from streampca.sources.text.cells import CLOCK, Kind, are_plain, kind_of, number
 Role = Literal["number", "time", "text", "code", "index", "counter", "blank"]
 
 _LEAST_COUNTED = 8
+_MOST_STATES = 12
 _STAMP_NAME = re.compile(r"(unix |utc )?(time ?stamp|date ?time|date|datum|epoch|unix ?time)( (utc|ms|s|start|end))?")
 _TIME_NAME = re.compile(
     r"\b(time|timestamp|datetime|date|datum|epoch|zeit|uhrzeit|clock|elapsed|uptime|millis|unixtime|utc)\b"
     r"|^(ts|jd|mjd|doy|year|day|days|seconds|minutes|hours)$"
 )
 _INDEX_NAME = re.compile(
-    r"(.* )?(id|index|idx)|(row|record|rec|sample|obs|scan|frame|seq|step|n|no|nr)( n\w*)?|counter|#"
+    r"(.* )?(id|index|idx)|(row|record|rec|sample|obs|scan|frame|seq|step|n|no|nr)( n\w*)?|counter"
 )
 _PARTS = (
     (r"yy|yyyy|yr|year|jahr", 0, 2200),
@@ -35,7 +36,9 @@ _PARTS = (
 )
 _PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-4])([0-5]\d){0,2})?")
 _EPOCH = re.compile(r"1\d{9}(\d{3}){0,3}(\.\d+)?")
-_QUANTITY = re.compile(r"[<>≤≥$€£] ?-?[\d.,]+|-?[\d.,]+ ?[%€°]\w?|-?\d*[.,]\d+ ?[^\d\s]{1,6}|-?\d+ [^\d\s]{1,3}")
+_QUANTITY = re.compile(
+    r"[<>≤≥$€£] ?-?[\d.,]+|-?[\d.,]+ ?[%€°]\w?|-?\d*[.,]\d+ ?(?:[^\d\s]{1,6}|[^\W\d]\w?\d(?:/\w+)?)|-?\d+ [^\d\s]{1,3}"
+)
 
 
 def find_roles(
@@ -80,7 +83,11 @@ def _by_cells(cells: Sequence[str], kinds: Sequence[Kind]) -> Role:
         return "time"
     # Numbers with units are readings too. They are refused one by one, not left out.
     readings = count[Kind.NUMBER] + sum(bool(_QUANTITY.fullmatch(text)) for text in texts if len(text) < 40)
-    if 2 * readings >= count[Kind.NUMBER] + len(texts) or (readings and not count[Kind.OTHER] and len(set(texts)) <= 3):
+    if 2 * readings >= count[Kind.NUMBER] + len(texts):
+        return "number"
+    # A sensor has a few words for its failures, and more values than words.
+    values = {cell for cell, kind in zip(cells, kinds, strict=True) if kind is Kind.NUMBER}
+    if readings and not count[Kind.OTHER] and len(set(texts)) <= max(3, min(len(values) // 2, _MOST_STATES)):
         return "number"
     return "code" if count[Kind.NUMBER] else "text"
 
@@ -89,14 +96,16 @@ def _by_values(name: str, cells: Sequence[str], values: Vector) -> Role:
     words, steps, whole = _words(name), np.diff(values), _are_whole(values)
     moving = steps[steps != 0]
     ordered = len(moving) > 0 and max((moving > 0).mean(), (moving < 0).mean()) >= 0.98
-    if _STAMP_NAME.fullmatch(words) or (ordered and _names_a_time(name)):
+    # A time or an index may start again with each trial, and then its even steps tell.
+    even = len(moving) >= _LEAST_COUNTED and np.isclose(moving, np.median(moving), 0.01, 0).mean() >= 0.75
+    if _STAMP_NAME.fullmatch(words) or (_names_a_time(name) and (ordered or even or all(map(_EPOCH.fullmatch, cells)))):
         return "time"
     if ordered and len(cells) > 2 and all(map(_PACKED_DATE.fullmatch, cells)):
         return "time"
     if ordered and len(cells) > 2 and all(map(_EPOCH.fullmatch, cells)) and np.median(abs(moving)) < values[0] / 500:
         return "time"
     if whole and (
-        words == "unnamed 0" or words.split()[-1:] == ["id"] or (ordered and _INDEX_NAME.fullmatch(words or name))
+        words == "unnamed 0" or words.split()[-1:] == ["id"] or ((ordered or even) and _names_an_index(name))
     ):
         return "index"
     return "counter" if whole and len(values) >= _LEAST_COUNTED and (steps == 1).mean() >= 0.98 else "number"
@@ -144,6 +153,10 @@ def _times(roles: list[Role], columns: Sequence[Sequence[str]], parts: list[int]
 
 def _names_a_time(name: str) -> bool:
     return bool(_TIME_NAME.search(_words(name)) or re.fullmatch(r"t( ?[\[(/]\w*s[\])]?)?", name))
+
+
+def _names_an_index(name: str) -> bool:
+    return name.endswith("#") or bool(_INDEX_NAME.fullmatch(_words(name)))
 
 
 def _are_whole(values: Vector) -> bool:
