@@ -365,3 +365,14 @@ def test_a_code_is_known_in_single_precision(code):
 )
 def test_roles_of_trials_and_failing_sensors(name, cells, fitted):
     assert (name in read(DATA[:100].assign(**{name: cells}).to_csv(index=False))[0]) == fitted
+
+
+@pytest.mark.parametrize("name", ["x.parquet", "x.feather"])
+def test_typed_files_have_times_and_indexes_among_their_numbers(cli, name):
+    table = DATA[:100].assign(time=1_700_000_000 + np.arange(100), id=np.arange(100))
+    (table.to_parquet if name == "x.parquet" else table.to_feather)(name)
+    assert read(None, name)[:2] == (list(DATA), ["time", "id"])
+    cli("fit", name, "-o", "m.zarr", "--from", 1_700_000_040)
+    cli("transform", "m.zarr", name, "-o", "scores.csv")
+    assert json.loads(cli("show", "m.zarr", "--json").out)["rows"] == 60
+    assert pd.read_csv("scores.csv").time.tolist() == table.time.tolist()

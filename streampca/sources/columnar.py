@@ -16,7 +16,7 @@ import pyarrow as pa
 from streampca.blocks import Block, Table
 from streampca.errors import InputError, listed
 from streampca.settings import Reading
-from streampca.sources.arrow import POOL, header_of, to_rows
+from streampca.sources.arrow import POOL, header_of, is_number, to_rows
 from streampca.sources.base import Sizes
 from streampca.sources.columns import Columns, Header
 from streampca.sources.rows import RowSource
@@ -43,10 +43,29 @@ class Columnar(RowSource):
         if self.header.names != tuple(schema.names):
             raise InputError("two of its columns have the same name.")
         self.list_column = self._matrix_column(reading)
-        if self.list_column is not None:
+        if self.list_column is None:
+            self._find_labels()
+        else:
             self._spread(max(self._lengths(self.list_column), default=0))
             if self.rows and not self._width:
                 raise InputError(f"there are no rows with a list in {self.list_column!r}.")
+
+    def _find_labels(self) -> None:
+        """A time may be stored as a number or as text, and an index as any other integer."""
+        from streampca.sources.text.roles import find_roles, may_label
+
+        header = self.header
+        plain = (f for f in self._schema if is_number(f.type) or f.type in (pa.string(), pa.large_string()))
+        names = [field.name for field in plain if may_label(field.name)] if self.rows else []
+        if not names or not set(header.names) - set(names) - {header.names[i] for i in header.labels}:
+            return
+        sample = next(self.batches(names, 0, min(self.rows, 256), Sizes(256)))
+        cells = [sample[name].cast(pa.string()).fill_null("").to_pylist() for name in names]
+        # The other columns are stood in for by one, so that something is left to fit.
+        roles, times, _ = find_roles([*names, "other"], [*cells, ["0.5"]], ".")
+        places = [header.names.index(name) for name in names]
+        found = {place for place, role in zip(places, roles, strict=False) if role in ("time", "index")}
+        self.header = Header.of(header.names, header.labels | found, header.times or tuple(places[i] for i in times))
 
     def _spread(self, width: int) -> None:
         plain, self._width = header_of(self._schema), width

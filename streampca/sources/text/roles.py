@@ -76,6 +76,11 @@ def find_roles(
     return roles, _times(roles, columns, parts, set(numbers)), gap_words
 
 
+def may_label(name: str) -> bool:
+    """Whether a name is one that a column of times or an index might have."""
+    return bool(_STAMP_NAME.fullmatch(_words(name))) or _names_a_time(name) or _names_an_index(name)
+
+
 def _by_cells(cells: Sequence[str], kinds: Sequence[Kind]) -> Role:
     count = Counter(kinds)
     texts = [cell for cell, kind in zip(cells, kinds, strict=True) if kind in (Kind.WORD, Kind.OTHER)]
