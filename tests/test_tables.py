@@ -376,3 +376,10 @@ def test_typed_files_have_times_and_indexes_among_their_numbers(cli, name):
     cli("transform", "m.zarr", name, "-o", "scores.csv")
     assert json.loads(cli("show", "m.zarr", "--json").out)["rows"] == 60
     assert pd.read_csv("scores.csv").time.tolist() == table.time.tolist()
+
+
+@pytest.mark.parametrize("off", [0, 1])
+def test_a_last_row_of_sums_is_a_total(off):
+    rows = np.arange(1, 19).reshape(6, 3) ** 2 % 23
+    text = pd.DataFrame([*rows, rows.sum(axis=0) + np.array([0, 0, off])], columns=list("abc")).to_csv(index=False)
+    assert len(read(text)[2]) == 6 + off

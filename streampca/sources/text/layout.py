@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from streampca.errors import InputError
 from streampca.settings import Reading
 from streampca.sources.columns import Header
 from streampca.sources.text import heading
-from streampca.sources.text.cells import GROUP_MARKS, NUMBER, STATISTIC, TOTAL, Kind, kind_of
+from streampca.sources.text.cells import GROUP_MARKS, NUMBER, STATISTIC, TOTAL, Kind, kind_of, number_in
 from streampca.sources.text.heading import Rows, has_width
 from streampca.sources.text.roles import Role, find_roles
 from streampca.sources.text.splitting import ALIGNED, find_separator, is_reading, split, usual_width
@@ -43,7 +44,8 @@ class Layout:
     grouped: tuple[int, ...] = ()  # fields with marks between their thousands
     headings: tuple[str, ...] = ()  # digests of the lines above the data, which joined files repeat
     totals: bool = True  # a row that starts with a word such as Total is one
-    bare_total: str = ""  # the digest of a last row that has no label, where all others have one
+    bare_total: str = ""  # the digest of a last row that alone has no label, or holds the sums of the others
+    summed: bool = False  # that row is known by its sums alone
     multiline: bool = False  # some cell has a line break in it
 
     @cached_property
@@ -115,6 +117,8 @@ def infer(lines: Sequence[bytes], probes: Sequence[bytes], encoding: str, codec:
     edges = [before for before, _ in records] + [len(texts)]
     first, top = skip + edges[start], skip + edges[above[0] if above else start]
     sampled = lines[first : skip + SAMPLE_LINES] or lines
+    unlabelled = _bare_total([lines[-1], *probes][-1].decode(codec, "replace"), separator, body, roles)
+    sums = _row_of_sums(body, roles, decimal)
     layout = Layout(
         encoding,
         separator,
@@ -128,7 +132,8 @@ def infer(lines: Sequence[bytes], probes: Sequence[bytes], encoding: str, codec:
         times=times,
         headings=headings,
         totals=totals,
-        bare_total=_bare_total([lines[-1], *probes][-1].decode(codec, "replace"), separator, body, roles),
+        bare_total=unlabelled or sums,
+        summed=bool(sums and not unlabelled),
         multiline=len(records) < len(texts),
     )
     return with_habits(layout, columns, words)
@@ -208,6 +213,18 @@ def _bare_total(line: str, separator: str, body: Rows, roles: Sequence[Role]) ->
     if labels[:1] != [0] or len(last) != len(roles) or not any(last) or any(last[index] for index in labels):
         return ""
     return digest_of(last) if len(body) > 2 and all(row[0] or row == last for row in body) else ""
+
+
+def _row_of_sums(body: Rows, roles: Sequence[Role], decimal: str) -> str:
+    if len(body) < 5 or any(cell for cell, role in zip(body[-1], roles, strict=False) if role == "time"):
+        return ""
+    telling = 0
+    for index in (index for index, role in enumerate(roles) if role == "number" and body[-1][index]):
+        *values, last = (number_in(row[index], decimal) or 0 for row in body)
+        if not math.isclose(sum(values), last, rel_tol=1e-3):  # the cells may have been rounded, and not their sum
+            return ""
+        telling += sum(map(bool, values)) > 3 and last != 0 and last not in values
+    return digest_of(body[-1]) if telling > 1 else ""
 
 
 def _decimal_mark(body: Rows, separator: str) -> str:

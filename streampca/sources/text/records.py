@@ -25,8 +25,8 @@ from streampca.sources.text.cells import (
     number_in,
     plain_numbers,
 )
-from streampca.sources.text.layout import Layout, digest_of, is_gap_word, is_total
-from streampca.sources.text.splitting import ALIGNED, single_spaced, split
+from streampca.sources.text.layout import SAMPLE_LINES, Layout, digest_of, is_gap_word, is_total
+from streampca.sources.text.splitting import ALIGNED, line_count, single_spaced, split
 
 Parsed = tuple[list[Table], list[Any]]  # runs of rows, and an Arrow column for each label
 _CELLS_AT_ONCE = 1 << 16
@@ -64,11 +64,20 @@ class Records:
 
     def in_bulk(self, data: Any) -> Parsed | None:
         """None unless every line is a plain row."""
+        if self.layout.summed and self._has_bare_total(bytes(data)):
+            return None
         if (parsed := self._by_arrow(data)) or self.layout.multiline:
             return parsed
         asides = re.compile(rb'\n(?:#[ #][^\r\n"%s]*|[ \t]+)(?=[\r\n])' % re.escape(self.layout.separator.encode()))
         tidied, count = asides.subn(b"\n", b"\n" + data)
         return self._by_arrow(tidied) if count else None
+
+    def _has_bare_total(self, data: bytes) -> bool:
+        """A row of sums looks like any other. It is found only in a file's first lines, so only those are tried."""
+        if line_count(data) > 2 * SAMPLE_LINES:
+            data = b"\n".join(data.splitlines()[:SAMPLE_LINES])
+        rows = split(io.StringIO(data.decode(self.codec, "replace"), newline=""), self.layout.separator)
+        return any(digest_of(row) == self.layout.bare_total for _, row in rows)
 
     def _by_arrow(self, data: Any) -> Parsed | None:
         layout, first = self.layout, self.layout.fields[0]
@@ -182,8 +191,8 @@ class Records:
     def _is_aside(self, row: list[str], width: int) -> bool:
         """Whether a line is a comment, a heading, a footnote or a total."""
         layout, start = self.layout, next(filter(None, row))
-        if layout.bare_total and not row[0] and digest_of(row) == layout.bare_total:
-            self.passed_over |= {layout.separator + start}
+        if layout.bare_total and digest_of(row) == layout.bare_total:
+            self.passed_over |= {row[0] or layout.separator + start}
             return True
         if start[0].isdigit() and not layout.numeric_header and len(row) >= width:
             return False
