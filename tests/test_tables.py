@@ -383,3 +383,8 @@ def test_a_last_row_of_sums_is_a_total(off):
     rows = np.arange(1, 19).reshape(6, 3) ** 2 % 23
     text = pd.DataFrame([*rows, rows.sum(axis=0) + np.array([0, 0, off])], columns=list("abc")).to_csv(index=False)
     assert len(read(text)[2]) == 6 + off
+
+
+def test_a_workbook_may_hold_decimal_commas_as_text():
+    pd.DataFrame({"a": ["1.234,5", "2234,25", "934,75"], "b": [-2.25, 3.5, 1.125]}).to_excel("x.xlsx", index=False)
+    assert read(None, "x.xlsx")[2].tolist() == ROWS

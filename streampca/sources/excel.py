@@ -9,7 +9,8 @@ from streampca.errors import InputError, listed, missing_extra
 from streampca.settings import Reading
 from streampca.sources.base import Source
 from streampca.sources.files import File
-from streampca.sources.text.cells import Kind, kind_of
+from streampca.sources.text.cells import NUMBER, Kind, kind_of
+from streampca.sources.text.layout import SAMPLE_LINES
 from streampca.sources.text.loaded import from_rows
 
 
@@ -28,21 +29,28 @@ def open_workbook(file: File, reading: Reading) -> Source:
         names = [reading.variable]
     else:
         raise InputError(f"it has no sheet {reading.variable!r} (--variable), only {listed(book.sheet_names)}.")
-    decimal = reading.decimal or "."
-    tables: dict[str, list[list[str]]] = {}
+    tables: dict[str, tuple[list[list[str]], str]] = {}
     for name in names:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of merged cells, not used here
             cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        decimal = reading.decimal or _decimal_mark(cells)
         rows = [[_text(cell, decimal) for cell in row] for row in cells]
         numeric = (row for row in rows if any(kind_of(cell) is Kind.NUMBER for cell in row))
         if len(names) == 1 or (next(numeric, None) and next(numeric, None)):
-            tables[name] = rows
+            tables[name] = rows, decimal
         if len(tables) > 1:
             raise InputError(f"it has several sheets with numbers. Choose among {listed(names)} with --variable.")
     if not tables:
         raise InputError(f"none of its sheets holds a table of numbers: {listed(names)}.")
-    (rows,) = tables.values()
+    ((rows, decimal),) = tables.values()
     return from_rows(rows, file.name, file, reading.model_copy(update={"decimal": decimal}))
+
+
+def _decimal_mark(cells: list[list[Any]]) -> str:
+    """The mark in numbers that are stored as text. It is a comma if more of them need that than need a point."""
+    texts = [cell.strip() for row in cells[:SAMPLE_LINES] for cell in row if isinstance(cell, str)]
+    votes = sum(bool(NUMBER[","].fullmatch(text)) - bool(NUMBER["."].fullmatch(text)) for text in texts)
+    return "," if votes > 0 else "."
 
 
 def _text(cell: Any, decimal: str) -> str:
