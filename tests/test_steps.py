@@ -213,3 +213,29 @@ def test_history_stops_at_dropped_rows_gaps_in_time_and_unrelated_files(cli):
     np.save("b.npy", values[300:])
     assert_model_of(cli.fit("*.npy", "--lags", 2, "--overwrite"), lagged(values[:300], values[300:]))
     assert "--lags cannot be used with merge" in cli.fails("merge", "m.zarr", "-o", "n.zarr")
+
+
+def round_robin(count=200):
+    values = np.tile([5000.0, 10, -4000, 30], count // 4) + np.random.default_rng(0).random(count)
+    times = np.repeat(pd.date_range(WHEN, periods=count // 4, freq="10s"), 4)
+    return pd.DataFrame({"time": times, "tag": list("ABCD") * (count // 4), "value": values})
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "by tag"])
+def test_codes_in_a_long_log_are_judged_by_tag(cli, form):
+    log, name = round_robin(), "x.parquet" if form == "parquet" else "x.csv"
+    log.loc[101, "value"] = 999
+    log = log.sort_values("tag", kind="stable") if form == "by tag" else log
+    (log.to_parquet if form == "parquet" else log.to_csv)(name, index=False)
+    assert "--na-values B=999" in cli.fails("fit", name, "-o", "m.zarr", *LONG)
+    assert cli.fit(name, *LONG, "--na-values", "B=999")["missing"] == 1
+    assert "'E=1' matches no" in cli.fails("fit", name, "-o", "n.zarr", *LONG, "--na-values", "E=1")
+
+
+def test_a_tags_code_cannot_be_declared_once_it_is_in_the_model(cli):
+    log = round_robin()
+    log.loc[5, "value"] = 11
+    log.to_csv("x.csv", index=False)
+    cli.fit("x.csv", *LONG)
+    assert "--overwrite" in cli.fails("fit", "x.csv", "-o", "m.zarr", *LONG, "--na-values", "B=11")
+    cli.fit("x.csv", *LONG, "--na-values", "A=11")

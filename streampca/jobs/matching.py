@@ -157,6 +157,8 @@ def _read_alike(source: Source, entry: Entry) -> None:
     codes, earlier = (set(reading.na_values) - {"none"} for reading in (now, before))
     if codes != earlier and not (codes > earlier and source.ask(_gaps_before, entry.cursor) == entry.gaps):
         raise _read_otherwise(source, "na_values")
+    if now.long and codes != earlier and source.ask(_tags_have, sorted(codes - earlier), entry.cursor):
+        raise _read_otherwise(source, "na_values")
 
 
 def _read_otherwise(source: Source, setting: str) -> ConflictError:
@@ -170,6 +172,20 @@ def _gaps_before(source: Source, cursor: int) -> int:
     pieces = filter(None, source.pieces(0, Sizes(max((1 << 17) // len(source.header.names), 16)), cursor))
     blocks = (block.values for piece in pieces for block in piece.read(None))
     return sum(int((~np.isfinite(values.data if is_sparse(values) else values)).sum()) for values in blocks)
+
+
+def _tags_have(source: Source, na_values: list[str], cursor: int) -> bool:
+    """Whether a long log has any of these codes before the cursor. Those of single tags are not among its gaps."""
+    from streampca.sources.codes import Codes
+    from streampca.steps.logs import records_of
+
+    for piece in filter(None, source.pieces(0, Sizes(1 << 15), cursor)):
+        for block in piece.read(None):
+            _, names, tags, values = records_of(source, block)
+            cleared = Codes(na_values, names, None, vigilant=False).in_records(tags, values, np.empty(0))
+            if not np.array_equal(cleared, values, equal_nan=True):
+                return True
+    return False
 
 
 def _settings(source: Source, entry: Entry) -> dict[str, Any]:

@@ -74,6 +74,11 @@ class Source(ABC):
         return self.location is not None
 
     @property
+    def vigilant(self) -> bool:
+        """Whether it may come from a logger, so that a code for a gap is looked for."""
+        return False
+
+    @property
     def ends_open(self) -> bool:
         """Whether it may have a `tail`."""
         return False

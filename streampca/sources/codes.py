@@ -40,7 +40,10 @@ _ORDINARY = 1000  # a positive code below this is a real reading in many a colum
 class Codes:
     """Turns declared codes into gaps, and refuses undeclared ones where `vigilant`."""
 
-    def __init__(self, na_values: Sequence[str], names: Sequence[str], every: Sequence[str], *, vigilant: bool) -> None:
+    def __init__(
+        self, na_values: Sequence[str], names: Sequence[str], every: Sequence[str] | None, *, vigilant: bool
+    ) -> None:
+        """`every` lists the columns that a code may be declared for, if they are all known."""
         self.names, self.given = names, na_values
         self.vigilant = vigilant and "none" not in na_values
         self.words: list[str] = []
@@ -48,8 +51,9 @@ class Codes:
         self.sample: Table = np.empty((0, len(names)))
         for entry in na_values:
             pattern, _, code = (part.strip() for part in entry.rpartition("="))
-            matched = {pattern} & set(every) or {name for name in every if pattern and fnmatchcase(name, pattern)}
-            if pattern and not matched:
+            known = every or names
+            matched = {pattern} & set(known) or {name for name in known if pattern and fnmatchcase(name, pattern)}
+            if pattern and not matched and every is not None:
                 raise InputError(f"--na-values {entry!r} matches no column among {listed(every)}.")
             try:
                 places = [place for place, name in enumerate(names) if name in matched] if pattern else None
@@ -87,14 +91,21 @@ class Codes:
             cells[found] = np.nan
         return values
 
+    def in_records(self, tags: Table, values: Vector, held: Vector) -> Vector:
+        """Clear a long log's values. Each is judged among those of its own tag, and the one that the tag holds."""
+        for code, places in self.declared:
+            values = np.where((values == code) & (places is None or np.isin(tags, places)), np.nan, values)
+        suspects = np.unique(tags[np.isin(values, _CODES)]).tolist() if self.vigilant else []
+        self._judge({place: np.append(values[tags == place], held[place]) for place in suspects})
+        return values
+
     def _check(self, values: Table) -> None:
         ends = [end.reduce(part) for part in (values, self.sample) if len(part) for end in (np.fmin, np.fmax)]
         suspects = np.flatnonzero(np.isin(ends, _CODES).any(axis=0)).tolist()
-        standing = {
-            (code, place): far
-            for place in suspects
-            for code, far in _outlying(np.concatenate([self.sample[:, place], values[:, place]], dtype=float))
-        }
+        self._judge({i: np.concatenate([self.sample[:, i], values[:, i]], dtype=float) for i in suspects})
+
+    def _judge(self, columns: dict[int, Vector]) -> None:
+        standing = {(code, place): far for place, column in columns.items() for code, far in _outlying(column)}
         if not (proven := {code for (code, _), far in standing.items() if far}):
             return
         found = [(repr(code).removesuffix(".0"), code, self.names[place]) for code, place in standing if code in proven]

@@ -88,15 +88,20 @@ class RowSource(Source):
                 self.feed(digest, block.values)
                 yield block
 
-    def _cleared(self, values: Any) -> Any:
+    @property
+    def vigilant(self) -> bool:
         # Files with named columns come from loggers too. Arrays and frames are taken as they are.
         # Counts, embeddings and grids with fill values of their own do not.
         tabular = self.header.named and not self.sparse and self.list_column is None and not self.declares_gaps
-        vigilant = self.location is not None and tabular and len(self.header.names) <= _WIDEST_LOG
+        return self.location is not None and tabular and len(self.header.names) <= _WIDEST_LOG
+
+    def _cleared(self, values: Any) -> Any:
+        vigilant = self.vigilant and not self.reading.long  # a long log is judged later, tag by tag
         if not (vigilant or self.reading.na_values):
             return values
         names = [self.header.names[index] for index in self.selection.values]
-        return Codes(self.reading.na_values, names, self.header.names, vigilant=vigilant).cleared(values)
+        every = None if self.reading.long else self.header.names
+        return Codes(self.reading.na_values, names, every, vigilant=vigilant).cleared(values)
 
 
 def given(source: Source, block: Block, start: int, done: float) -> Piece:

@@ -15,6 +15,7 @@ from streampca.conditions import Condition
 from streampca.errors import ConflictError, InputError, counted, listed
 from streampca.settings import Reading
 from streampca.sources.base import Source
+from streampca.sources.codes import Codes
 from streampca.sources.columns import Columns
 from streampca.steps.lags import Lagger
 from streampca.steps.long import Pivot
@@ -137,6 +138,10 @@ class Pipeline:
             )
         tags = np.array([position.get(name, -1) for name in names])[codes]
         intervals, tags, values = (times // self._every)[tags >= 0], tags[tags >= 0], values[tags >= 0]
+        reading = self.steps.reading
+        every = None if reading.columns else (*self.steps.tags, *self.steps.columns.labels, *names, reading.long[1])
+        gap_codes = Codes(reading.na_values, self.steps.tags, every, vigilant=source.vigilant)
+        values = gap_codes.in_records(tags, values, self._pivot.values)
         late = self._pivot.late(intervals)
         if late.any() and not self.steps.drops_late:
             when = np.datetime64(int(intervals[late][0]) * self._every, "ns").astype("datetime64[s]")

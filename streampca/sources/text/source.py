@@ -106,7 +106,8 @@ class TextSource(Source):
     def _prepare(self) -> None:
         fields, names = self.layout.fields, self.header.names
         values, labels = self.selection.values, self.selection.labels
-        self._codes = Codes(self.reading.na_values, [names[index] for index in values], names, vigilant=True)
+        wide = not self.reading.long  # a long log is judged later, tag by tag
+        self._codes = Codes(self.reading.na_values, self.value_names, names if wide else None, vigilant=wide)
         settled = labels if self.reading.columns or self.labelled else matching(self.header, self.reading.exclude)
         chosen = (values, labels if self.labelled else (), sorted(set(labels) - set(settled)))
         taken, carried, watched = ([fields[index] for index in part] for part in chosen)
@@ -182,6 +183,10 @@ class TextSource(Source):
             yield start, end
             start = end
         yield start, stop
+
+    @property
+    def vigilant(self) -> bool:
+        return True
 
     @property
     def ends_open(self) -> bool:
