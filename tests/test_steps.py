@@ -239,3 +239,22 @@ def test_a_tags_code_cannot_be_declared_once_it_is_in_the_model(cli):
     cli.fit("x.csv", *LONG)
     assert "--overwrite" in cli.fails("fit", "x.csv", "-o", "m.zarr", *LONG, "--na-values", "B=11")
     cli.fit("x.csv", *LONG, "--na-values", "A=11")
+
+
+@pytest.mark.parametrize("form", ["numbered tags", "quality first", "two qualities", "by tag"])
+def test_other_long_logs_are_known(cli, form):
+    log = round_robin(20_000 if form == "by tag" else 200)
+    {
+        "numbered tags": lambda: log.assign(tag=[101, 102, 103, 104] * 50),
+        "quality first": lambda: log.assign(quality=192)[["time", "tag", "quality", "value"]],
+        "two qualities": lambda: log.assign(quality=192, status=0),
+        "by tag": lambda: log.sort_values("tag", kind="stable"),
+    }[form]().to_csv("x.csv", index=False)
+    assert "--long 'tag,value'" in cli.fails("fit", "x.csv", "-o", "m.zarr")
+
+
+def test_a_state_beside_two_measurements_is_no_long_log(cli):
+    running = np.arange(100) // 10 % 2
+    table = {"time": pd.date_range(WHEN, periods=100), "mode": np.where(running, "run", "idle")}
+    pd.DataFrame(table).assign(flow=5 * running + np.sin(range(100)), valve=running).to_csv("x.csv", index=False)
+    assert cli.fit("x.csv")["columns"] == ["flow", "valve"]

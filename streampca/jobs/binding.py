@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from streampca.errors import InputError, SettingsError
 from streampca.settings import Fitting, Reading
-from streampca.sources.base import Sizes, Source, naming
+from streampca.sources.base import Source, naming
 from streampca.sources.columns import Columns, Header, choose
 from streampca.steps.lags import lagged_names
 from streampca.steps.pipeline import Steps
 from streampca.store.snapshot import Record
+
+_MOST_LOG_NUMBERS = 4  # a value, a tag that is a number, and quality codes
 
 
 def columns_of(record: Record) -> Columns:
@@ -82,26 +84,17 @@ def bind(sources: Sequence[Source], steps: Steps, *, labelled: bool = False) -> 
 
 def refuse_unpivoted(source: Source, reading: Reading, columns: Columns) -> None:
     """One column of numbers beside a time and a tag is a long log, and its PCA would mean nothing."""
-    header = source.header
-    if (
-        reading.long
-        or reading.columns
-        or len(columns.names) > 2
-        or not header.times
-        or len(header.labels) <= len(header.times)
-    ):
+    if reading.long or reading.columns or len(columns.names) > _MOST_LOG_NUMBERS or not source.header.times:
+        return
+    if len(columns.names) == 1 and len(source.header.labels) <= len(source.header.times):
         return
     from streampca.steps.logs import looks_long
 
-    source.bind(reading, columns, labelled=True)
-    blocks = source.blocks(Sizes(4096)) if source.rereadable else iter(source.preview())
-    block = next(blocks, None)
-    # A second column of numbers is allowed for only where it is a quality code.
-    if block is None or (len(columns.names) == 2 and len(set(block.values[:, 1].tolist())) > 3):
-        return
-    if tag := looks_long(source, block):
+    # Gap codes are left to the fit: among the values of all tags together they cannot be judged.
+    source.bind(reading.model_copy(update={"na_values": (*reading.na_values, "none")}), columns, labelled=True)
+    if found := looks_long(source):
         raise InputError(
             f"{source.name} looks like a long log, with one reading on each line. Give "
-            f"--long '{tag},{columns.names[0]}' and an interval such as --every 10s; or, to fit the one column as "
-            f"it is, --columns '{columns.names[0]}'."
+            f"--long '{','.join(found)}' and an interval such as --every 10s; or, to fit the numbers as "
+            f"they are, --columns '{','.join(columns.names)}'."
         )

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import dropwhile, islice
 from typing import IO, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
-from streampca.blocks import Block, Table, Vector, regrouped, spans
+from streampca.blocks import Block, Table, Vector, dense, regrouped, spans
 from streampca.errors import InputError, SettingsError, listed
 from streampca.settings import Reading
 from streampca.sources.base import Sizes, Source, naming
@@ -159,26 +160,50 @@ def _load(file: IO[bytes], start: int, stop: int) -> Table:
     return records
 
 
-def looks_long(source: Source, block: Block) -> str | None:
-    """The tag column, where a table's one column of numbers mixes quantities that a label tells apart."""
-    values = block.values[:, 0].astype(np.float64)
-    seen = np.isfinite(values)
+def looks_long(source: Source) -> tuple[str, str] | None:
+    """The tag and the value, where a table's one column of readings mixes quantities that another tells apart."""
+    labels = [source.header.names[i] for i in source.selection.labels if i not in source.header.times]
+    if (block := _sample(source, labels)) is None:
+        return None
+    numbers = dict(zip(source.value_names, dense(block.values).astype(np.float64).T, strict=True))
+    value = max(numbers, key=lambda name: len(np.unique(numbers[name])))
+    values = numbers.pop(value)
+    seen, times = np.isfinite(values), _time_columns(source, block)
+    instants = times.group_by(times.column_names).aggregate([]).num_rows
+    # Other numbers are allowed for only as quality codes, or as tags that each time has at most once.
+    if others := [name for name, column in numbers.items() if not _is_quality(column)]:
+        keys = times.append_column("\0tag", pa.array(tags := numbers[others[0]]))
+        unique = keys.group_by(keys.column_names).aggregate([]).num_rows == len(block)
+        numbered = np.array_equal(tags, np.floor(tags)) and len(np.unique(tags)) <= len(block) / 8
+        return (others[0], value) if len(others) == 1 and numbered and unique and instants <= len(block) / 2 else None
     best, best_share = None, 0.25
-    for index in set(source.selection.labels) - set(source.header.times):
-        coded = (
-            block.labels[source.header.names[index]]
-            .cast(pa.string())
-            .fill_null("")
-            .combine_chunks()
-            .dictionary_encode()
-        )
+    for name in labels:
+        coded = block.labels[name].cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
         tags, count = np.asarray(coded.indices)[seen], len(coded.dictionary)
         if 1 < count <= seen.sum() / 3 and values[seen].std():
             ranks = np.unique(values[seen], return_inverse=True)[1].astype(float)
             means = np.bincount(tags, ranks, count) / np.maximum(np.bincount(tags, minlength=count), 1)
-            times = _time_columns(source, block)
-            repeats = times.group_by(times.column_names).aggregate([]).num_rows <= len(block) * 3 / 4
-            share = means[tags].var() / ranks.var() + repeats
+            share = means[tags].var() / ranks.var() + (instants <= len(block) * 3 / 4)
             if share > best_share:
-                best, best_share = source.header.names[index], share
+                best, best_share = (name, value), share
     return best
+
+
+def _is_quality(column: Vector) -> bool:
+    """Whether numbers are a few codes, of which one says that all is well."""
+    counts = np.unique(column, return_counts=True)[1]
+    return len(counts) <= 5 and counts.max() >= 0.7 * len(column)
+
+
+def _sample(source: Source, labels: list[str]) -> Block | None:
+    """The first rows. An export sorted by tag opens with only one, so there the next tag's first rows are added."""
+    blocks = (block for block in (source.blocks(Sizes(4096)) if source.rereadable else source.preview()) if len(block))
+    if (first := next(blocks, None)) is None:
+        return None
+    varying = sum(not _is_quality(column) for column in dense(first.values).T)
+    if varying > 1 or not labels or any(len(first.labels[name].unique()) > 1 for name in labels):
+        return first
+    tag = first.labels.select(labels)[:1]
+    later = dropwhile(lambda block: block.labels.select(labels)[len(block) - 1 :].equals(tag), blocks)
+    parts = [first, *islice(later, 2)]
+    return Block(np.vstack([dense(part.values) for part in parts]), pa.concat_tables(part.labels for part in parts))
