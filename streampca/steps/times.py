@@ -25,7 +25,15 @@ _UNITS = {
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _PARTS = (
     r"^\D*(?P<a>\d+)\D+(?P<b>\d+)\D+(?P<c>\d+)(?:\D+(?P<h>\d+)(?:\D+(?P<m>\d+)(?:\D+(?P<s>\d+)(?P<f>\.\d+)?)?)?)?"
-    r"\s*(?P<half>[ap]m)?\s*(?:z|utc)?$"
+    r"\s*(?P<half>[ap]m)?\s*(?:z|utc|gmt)?$"
+)
+_ZONE = r"(?P<clock>:\d\d(?:\.\d+)?(?: ?[ap]m)?) ?(?:utc|gmt)?(?P<sign>[-+])(?P<h>\d\d):?(?P<m>\d\d)?$"
+_RESPELLINGS = (
+    (r"(:\d\d),(\d)", r"\1.\2"),
+    (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
+    (r"^(\d{8})[t_ ](\d{4}(?:\d\d)?)z?$", r"\1\2"),
+    (r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)[t_ ](\d\d?:)", r"\1-\2-\3 \4"),
+    (r"^(\d{4})[-/ ](\d\d?)$", r"\1-\2-01"),
 )
 _COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)(\d\d)?(\d\d)?(\d\d)?$"
 _CLOCK_ONLY = r"^(\d\d?:\d\d(:\d\d(\.\d+)?)?)$"
@@ -119,9 +127,24 @@ def _counted_times(text: Any) -> Table:
     return times
 
 
+def _without_zones(text: Any) -> tuple[Any, Table]:
+    """The times as they are written, and how far each is ahead of UTC."""
+    zones = pc.extract_regex(text, _ZONE)
+    if zones.null_count == len(text):
+        return text, np.zeros(len(text), np.int64)
+    hours, minutes = (_integers(pc.utf8_lpad(zones.field(name).fill_null(""), 1, "0")) for name in "hm")
+    behind = np.asarray(pc.equal(zones.field("sign").fill_null(""), "-"))
+    offsets = (hours * 60 + minutes) * _UNITS["min"]
+    return pc.replace_substring_regex(text, _ZONE, r"\1"), np.where(behind, -offsets, offsets)
+
+
 def _readings(text: Any, orders: Iterable[str]) -> dict[str, Table]:
     """The times under each order of the date's parts that is valid for all of them."""
-    plain = pc.replace_substring_regex(pc.utf8_lower(text), _COMPACT, r"\1 \2 \3 \4 \5 \6")
+    plain = pc.utf8_lower(text)
+    for pattern, spelling in _RESPELLINGS:
+        plain = pc.replace_substring_regex(plain, pattern, spelling)
+    plain, offsets = _without_zones(plain)
+    plain = pc.replace_substring_regex(plain, _COMPACT, r"\1 \2 \3 \4 \5 \6")
     plain = pc.utf8_trim_whitespace(pc.replace_substring_regex(plain, _CLOCK_ONLY, r"1970-01-01 \1"))
     first = plain[0].as_py()
     if named := re.search("|".join(_MONTHS), first):
@@ -149,7 +172,7 @@ def _readings(text: Any, orders: Iterable[str]) -> dict[str, Table]:
             (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31) & (year > 1700) & (year < 2250) & (hours <= 24)
         ):
             days = ((year - 1970) * 12 + month - 1).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
-            readings[order] = (days + day - 1) * _UNITS["d"] + clock
+            readings[order] = (days + day - 1) * _UNITS["d"] + clock - offsets
     if not readings:
         raise InputError(f"the dates from {text[0].as_py()!r} on fit no order of day, month and year that was tried.")
     return readings
