@@ -263,3 +263,11 @@ def test_a_state_beside_two_measurements_is_no_long_log(cli):
     table = {"time": pd.date_range(WHEN, periods=100), "mode": np.where(running, "run", "idle")}
     pd.DataFrame(table).assign(flow=5 * running + np.sin(range(100)), valve=running).to_csv("x.csv", index=False)
     assert cli.fit("x.csv")["columns"] == ["flow", "valve"]
+
+
+def test_a_date_is_not_compared_with_a_count(cli):
+    frame(100, 2).assign(year=range(1920, 2020)).to_csv("x.csv", index=False)
+    assert "such as 1920" in cli.fails("fit", "x.csv", "-o", "m.zarr", "--to", "2000-01-01")
+    assert cli.fit("x.csv", "--to", 2000)["rows"] == 80
+    round_robin().assign(time=45000 + np.arange(200) / 24).rename(columns={"time": "Date"}).to_csv("x.csv", index=False)
+    assert "--every needs dates" in cli.fails("fit", "x.csv", "-o", "n.zarr", *LONG)

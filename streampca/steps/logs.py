@@ -22,7 +22,7 @@ from streampca.sources.columns import Columns, Header, Selection
 from streampca.sources.files import read_into
 from streampca.sources.rows import RowSource
 from streampca.sources.spool import temporary_space
-from streampca.steps.times import SECOND, date_order, duration, to_times
+from streampca.steps.times import SECOND, date_order, duration, is_dated, to_times
 
 _SCANNING = Sizes(1 << 15)
 _RECORD = np.dtype([("time", "<i8"), ("value", "<f8"), ("tag", "<i4")])
@@ -45,7 +45,19 @@ def row_labels(times: Table, reading: Reading) -> Any:
 
 
 def times_of(source: Source, block: Block) -> Table:
-    return to_times(_time_columns(source, block), source.reading.date_order or source.date_order)
+    columns, reading = _time_columns(source, block), source.reading
+    if len(block) and not is_dated(columns):
+        name, first = columns.column_names[0], columns[0][0].as_py()
+        for flag, bound in (("--from", reading.from_), ("--to", reading.to)):
+            if bound and is_dated(pa.table({"": [bound]})):
+                raise SettingsError(
+                    f"{flag} is a date, but {name!r} has times such as {first}. Write it as one of those."
+                )
+        if reading.long and "date" in name.lower() and ":" not in str(first):
+            raise InputError(
+                f"{name!r} has numbers such as {first}, and --every needs dates or seconds. Save them as dates."
+            )
+    return to_times(columns, reading.date_order or source.date_order)
 
 
 def settle_date_order(source: Source) -> None:

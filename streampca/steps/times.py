@@ -84,6 +84,14 @@ def to_times(columns: Any, order: str | None) -> Table:
     return next(iter(readings.values()))
 
 
+def is_dated(columns: Any) -> bool:
+    """Whether times are on the calendar, unlike a clock, a year, or a count too small to have begun in 1970."""
+    if columns.num_columns > 1 or pa.types.is_timestamp(columns[0].type) or pa.types.is_date(columns[0].type):
+        return True
+    text = _joined(columns[:1])
+    return _matches(text, _COMPACT) or not (_matches(text, _CLOCK_ONLY) or _matches(text, r"^-?\d{1,8}(\.\d*)?$"))
+
+
 class AmbiguousDateError(InputError):
     """The day and the month could be either way round."""
 
