@@ -271,3 +271,10 @@ def test_a_date_is_not_compared_with_a_count(cli):
     assert cli.fit("x.csv", "--to", 2000)["rows"] == 80
     round_robin().assign(time=45000 + np.arange(200) / 24).rename(columns={"time": "Date"}).to_csv("x.csv", index=False)
     assert "--every needs dates" in cli.fails("fit", "x.csv", "-o", "n.zarr", *LONG)
+
+
+def test_inspect_shows_a_long_log_as_its_rows(cli):
+    round_robin().to_csv("x.csv", index=False)
+    assert "--long 'tag,value'" in json.loads(cli("inspect", "x.csv", "--json").out)["problem"]
+    facts = json.loads(cli("inspect", "x.csv", "--json", *LONG[:4]).out)
+    assert [list(row) for row in facts["first_rows"]] == [["time", *"ABCD"]] * 5

@@ -6,14 +6,17 @@ import json
 import math
 from argparse import Namespace
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from streampca.blocks import dense
 from streampca.cli.console import Console
 from streampca.errors import InputError
-from streampca.settings import Reading
+from streampca.jobs.binding import bind, new_columns, prepared, refuse_unpivoted
+from streampca.settings import Fitting, Reading
 from streampca.sources.base import Sizes, Source
 from streampca.sources.discover import open_sources
+from streampca.steps.pipeline import Pipeline, Steps
 
 _ROWS = 5
 _MOST_LINES = 60
@@ -25,7 +28,7 @@ def inspect(options: Namespace, settings: Mapping[str, Any]) -> None:
     source, *others = open_sources([options.source], reading, console.say)
     if others:
         console.say(f"This is the first of {1 + len(others):,} files.")
-    facts = _facts(source, reading)
+    facts = _long_facts(source, reading) if reading.long else _facts(source, reading)
     if options.json:
         print(json.dumps(facts))
     else:
@@ -47,6 +50,8 @@ def _facts(source: Source, reading: Reading) -> dict[str, Any]:
             source.bind(attempt, source.new_columns(attempt), labelled=True)
             fitted = set(source.selection.values)
             rows = _first_rows(source)
+            if source.rereadable and not problem:
+                refuse_unpivoted(source, attempt, source.new_columns(attempt))
             break
         except InputError as error:
             problem = problem or str(error)
@@ -57,6 +62,34 @@ def _facts(source: Source, reading: Reading) -> dict[str, Any]:
         "layout": {key: layout[key] for key in _SHOWN if key in layout},
         "columns": [{"name": name, "role": roles[i], "fitted": i in fitted} for i, name in enumerate(names)],
         "first_rows": rows,
+        "problem": problem,
+    }
+
+
+def _long_facts(log: Source, reading: Reading) -> dict[str, Any]:
+    """A long log is shown as the rows that it becomes."""
+    (source,) = prepared([log], reading)
+    steps = Steps(reading, new_columns(source, reading, Fitting()))
+    bind([source], steps, labelled=True)
+    pipeline, names, layout = Pipeline(steps), steps.columns.names, log.stored_layout or {}
+    problem, rows = None, list[dict[str, Any]]()
+    try:
+        for block in chain(pipeline.run(source, "", source.blocks(Sizes(4096))), pipeline.flush()):
+            for time, numbers in zip(
+                block.labels["time"][:_ROWS].to_pylist(), block.values[:_ROWS].tolist(), strict=True
+            ):
+                cells = (value if math.isfinite(value) else None for value in numbers)
+                rows.append({"time": str(time), **dict(zip(names, cells, strict=True))})
+            if len(rows) >= _ROWS:
+                break
+    except InputError as error:
+        problem = str(error)
+    tags = [{"name": name, "role": "number", "fitted": name in names} for name in (*names, *steps.columns.labels)]
+    return {
+        "source": log.name,
+        "layout": {key: layout[key] for key in _SHOWN if key in layout},
+        "columns": [{"name": "time", "role": "time", "fitted": False}, *tags],
+        "first_rows": rows[:_ROWS],
         "problem": problem,
     }
 
