@@ -86,8 +86,8 @@ def refuse_unpivoted(source: Source, reading: Reading, columns: Columns) -> None
     """One column of numbers beside a time and a tag is a long log, and its PCA would mean nothing."""
     if reading.long or reading.columns or len(columns.names) > _MOST_LOG_NUMBERS or not source.header.times:
         return
-    if len(columns.names) == 1 and len(source.header.labels) <= len(source.header.times):
-        return
+    if len(source.header.labels) <= len(source.header.times) and (len(columns.names) == 1 or not source.vigilant):
+        return  # no label could be the tag, and only in a logger's file could a number be
     from streampca.steps.logs import looks_long
 
     # Gap codes are left to the fit: among the values of all tags together they cannot be judged.

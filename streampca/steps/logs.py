@@ -174,7 +174,10 @@ def _load(file: IO[bytes], start: int, stop: int) -> Table:
 
 def looks_long(source: Source) -> tuple[str, str] | None:
     """The tag and the value, where a table's one column of readings mixes quantities that another tells apart."""
-    labels = [source.header.names[i] for i in source.selection.labels if i not in source.header.times]
+    timed = [source.header.names[index] for index in source.header.times]
+    labels = [
+        field.name for field in source.label_schema if field.name not in timed and not pa.types.is_nested(field.type)
+    ]
     if (block := _sample(source, labels)) is None:
         return None
     numbers = dict(zip(source.value_names, dense(block.values).astype(np.float64).T, strict=True))
