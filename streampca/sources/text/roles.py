@@ -103,14 +103,24 @@ def _by_values(name: str, cells: Sequence[str], values: Vector) -> Role:
     ordered = len(moving) > 0 and max((moving > 0).mean(), (moving < 0).mean()) >= 0.98
     # A time or an index may start again with each trial, and then its even steps tell.
     even = len(moving) >= _LEAST_COUNTED and np.isclose(moving, np.median(moving), 0.01, 0).mean() >= 0.75
-    if _STAMP_NAME.fullmatch(words) or (_names_a_time(name) and (ordered or even or all(map(_EPOCH.fullmatch, cells)))):
+    restarting = even and words.split()[:1] in (
+        ["time"],
+        ["t"],
+        ["elapsed"],
+        ["zeit"],
+    )  # not a factor, as dwell time is
+    if _STAMP_NAME.fullmatch(words) or (
+        _names_a_time(name) and (ordered or restarting or all(map(_EPOCH.fullmatch, cells)))
+    ):
         return "time"
     if ordered and len(cells) > 2 and all(map(_PACKED_DATE.fullmatch, cells)):
         return "time"
     if ordered and len(cells) > 2 and all(map(_EPOCH.fullmatch, cells)) and np.median(abs(moving)) < values[0] / 500:
         return "time"
     if whole and (
-        words == "unnamed 0" or words.split()[-1:] == ["id"] or ((ordered or even) and _names_an_index(name))
+        words == "unnamed 0"
+        or words.split()[-1:] == ["id"]
+        or ((ordered or (even and np.median(moving) == 1)) and _names_an_index(name))
     ):
         return "index"
     return "counter" if whole and len(values) >= _LEAST_COUNTED and (steps == 1).mean() >= 0.98 else "number"
