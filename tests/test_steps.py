@@ -251,7 +251,7 @@ def test_other_long_logs_are_known(cli, form):
     log = round_robin(20_000 if form == "by tag" else 200)
     {
         "numbered tags": lambda: log.assign(tag=[101, 102, 103, 104] * 50),
-        "quality first": lambda: log.assign(quality=192)[["time", "tag", "quality", "value"]],
+        "quality first": lambda: log.assign(quality=[192] * 100 + [64] * 100)[["time", "tag", "quality", "value"]],
         "two qualities": lambda: log.assign(quality=192, status=0),
         "by tag": lambda: log.sort_values("tag", kind="stable"),
     }[form]().to_csv("x.csv", index=False)

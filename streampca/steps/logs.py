@@ -186,11 +186,14 @@ def looks_long(source: Source) -> tuple[str, str] | None:
     seen, times = np.isfinite(values), _time_columns(source, block)
     instants = times.group_by(times.column_names).aggregate([]).num_rows
     # Other numbers are allowed for only as quality codes, or as tags that each time has at most once.
-    if others := [name for name, column in numbers.items() if not _is_quality(column)]:
-        keys = times.append_column("\0tag", pa.array(tags := numbers[others[0]]))
-        unique = keys.group_by(keys.column_names).aggregate([]).num_rows == len(block)
+    others = {name for name, column in numbers.items() if not _is_quality(column)}
+    for name, tags in numbers.items() if instants <= len(block) / 2 else ():
+        keys = times.append_column("\0tag", pa.array(tags))
         numbered = np.array_equal(tags, np.floor(tags)) and len(np.unique(tags)) <= len(block) / 8
-        return (others[0], value) if len(others) == 1 and numbered and unique and instants <= len(block) / 2 else None
+        if others <= {name} and numbered and keys.group_by(keys.column_names).aggregate([]).num_rows == len(block):
+            return name, value
+    if others:
+        return None
     best, best_share = None, 0.25
     for name in labels:
         coded = block.labels[name].cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
@@ -205,9 +208,9 @@ def looks_long(source: Source) -> tuple[str, str] | None:
 
 
 def _is_quality(column: Vector) -> bool:
-    """Whether numbers are a few codes, of which one says that all is well."""
-    counts = np.unique(column, return_counts=True)[1]
-    return len(counts) <= 5 and counts.max() >= 0.7 * len(column)
+    """Whether numbers are a few codes. A 0 or 1 that often has either value is a switch."""
+    codes, counts = np.unique(column, return_counts=True)
+    return (len(codes) <= 5 and counts.max() >= 0.7 * len(column)) or (len(codes) <= 3 and codes.tolist() != [0, 1])
 
 
 def _sample(source: Source, labels: list[str]) -> Block | None:
