@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from streampca.blocks import Vector
-from streampca.sources.text.cells import Kind, kind_of, number_in
+from streampca.sources.text.cells import Kind, are_plain, kind_of, number_in
 from streampca.sources.text.splitting import ALIGNED, is_reading
 
 Rows = Sequence[list[str]]
@@ -28,7 +28,11 @@ def first_data_row(rows: Rows, width: int) -> int:
     later = later[:: max(len(later) // _PROFILED_ROWS, 1)]
     expected: dict[int, Kind] = {}
     for index in range(width):
-        kinds = Counter(kind_of(row[index]) for row in later)
+        cells = [row[index] for row in later]
+        if are_plain(cells):
+            expected[index] = Kind.NUMBER
+            continue
+        kinds = Counter(map(kind_of, cells))
         kind = max(Kind.NUMBER, Kind.TIME, key=kinds.__getitem__)
         if kinds[kind] and kinds[kind] >= kinds[Kind.WORD] + kinds[Kind.OTHER]:
             expected[index] = kind
