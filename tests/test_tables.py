@@ -337,3 +337,56 @@ def test_random_damage_gives_rows_or_a_message(written, as_json, seed):
     except InputError as error:
         outcome = str(error).startswith("x.csv") and "cannot be read" not in str(error)
     assert outcome
+
+
+@pytest.mark.parametrize("code", [-999.9, -3.4028235e38, 9.96921e36, -3276.8])
+def test_a_code_is_known_in_single_precision(code):
+    table = DATA[:100].copy()
+    table.iloc[50, 0] = code
+    if code != -3276.8:
+        table = table.astype("float32")
+    table.to_parquet("x.parquet")
+    with pytest.raises(InputError, match="logger's code") as caught:
+        read(None, "x.parquet")
+    suggested = str(caught.value).split("--na-values ")[1].split()[0]
+    assert np.isnan(read(None, "x.parquet", na_values=(suggested,))[2]).sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "fitted"),
+    [
+        ("Time", np.tile(np.arange(20) / 10, 5), False),
+        ("Scan", np.tile(np.arange(20), 5), False),
+        ("Sweep #", np.arange(100) * 2, False),
+        ("ts", 1_700_000_000 + np.arange(100) ** 2 % 97, False),
+        ("dwell time", np.tile(np.arange(10) * 5, 10), True),
+        ("n", np.tile(np.arange(10) * 500, 10), True),
+        ("reaction time", np.arange(100) ** 2 % 97 / 10, True),
+        ("flow", ["Shutdown", "Comm Fail", "Calc Failed", "Configure"] * 20 + list(np.arange(20) / 7), True),
+    ],
+)
+def test_roles_of_trials_and_failing_sensors(name, cells, fitted):
+    assert (name in read(DATA[:100].assign(**{name: cells}).to_csv(index=False))[0]) == fitted
+
+
+@pytest.mark.parametrize("name", ["x.parquet", "x.feather"])
+def test_typed_files_have_times_and_indexes_among_their_numbers(cli, name):
+    table = DATA[:100].assign(time=1_700_000_000 + np.arange(100), id=np.arange(100))
+    (table.to_parquet if name == "x.parquet" else table.to_feather)(name)
+    assert read(None, name)[:2] == (list(DATA), ["time", "id"])
+    cli("fit", name, "-o", "m.zarr", "--from", 1_700_000_040)
+    cli("transform", "m.zarr", name, "-o", "scores.csv")
+    assert json.loads(cli("show", "m.zarr", "--json").out)["rows"] == 60
+    assert pd.read_csv("scores.csv").time.tolist() == table.time.tolist()
+
+
+@pytest.mark.parametrize("off", [0, 1])
+def test_a_last_row_of_sums_is_a_total(off):
+    rows = np.arange(1, 19).reshape(6, 3) ** 2 % 23
+    text = pd.DataFrame([*rows, rows.sum(axis=0) + np.array([0, 0, off])], columns=list("abc")).to_csv(index=False)
+    assert len(read(text)[2]) == 6 + off
+
+
+def test_a_workbook_may_hold_decimal_commas_as_text():
+    pd.DataFrame({"a": ["1.234,5", "2234,25", "934,75"], "b": [-2.25, 3.5, 1.125]}).to_excel("x.xlsx", index=False)
+    assert read(None, "x.xlsx")[2].tolist() == ROWS

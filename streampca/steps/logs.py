@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import dropwhile, islice
 from typing import IO, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
-from streampca.blocks import Block, Table, Vector, regrouped, spans
+from streampca.blocks import Block, Table, Vector, dense, regrouped, spans
 from streampca.errors import InputError, SettingsError, listed
 from streampca.settings import Reading
 from streampca.sources.base import Sizes, Source, naming
@@ -21,7 +22,7 @@ from streampca.sources.columns import Columns, Header, Selection
 from streampca.sources.files import read_into
 from streampca.sources.rows import RowSource
 from streampca.sources.spool import temporary_space
-from streampca.steps.times import SECOND, date_order, duration, to_times
+from streampca.steps.times import SECOND, date_order, duration, is_dated, to_times
 
 _SCANNING = Sizes(1 << 15)
 _RECORD = np.dtype([("time", "<i8"), ("value", "<f8"), ("tag", "<i4")])
@@ -44,7 +45,19 @@ def row_labels(times: Table, reading: Reading) -> Any:
 
 
 def times_of(source: Source, block: Block) -> Table:
-    return to_times(_time_columns(source, block), source.reading.date_order or source.date_order)
+    columns, reading = _time_columns(source, block), source.reading
+    if len(block) and not is_dated(columns):
+        name, first = columns.column_names[0], columns[0][0].as_py()
+        for flag, bound in (("--from", reading.from_), ("--to", reading.to)):
+            if bound and is_dated(pa.table({"": [bound]})):
+                raise SettingsError(
+                    f"{flag} is a date, but {name!r} has times such as {first}. Write it as one of those."
+                )
+        if reading.long and "date" in name.lower() and ":" not in str(first):
+            raise InputError(
+                f"{name!r} has numbers such as {first}, and --every needs dates or seconds. Save them as dates."
+            )
+    return to_times(columns, reading.date_order or source.date_order)
 
 
 def settle_date_order(source: Source) -> None:
@@ -98,11 +111,16 @@ class SortedLog(RowSource):
         self.stamp = xxh3_64_hexdigest(repr([log.stamp for log in logs]).encode())
         self.header = Header.of(("\0time", *reading.long), frozenset({0, 1}), (0,))
         self._tags: dict[str, int] = {}
+        self._vigilant = any(log.vigilant for log in logs)
         self._file = tempfile.TemporaryFile(prefix="streampca-")  # noqa: SIM115  (it lives as long as the source)
         with tempfile.TemporaryFile(prefix="streampca-") as unsorted, temporary_space():
             self.size = self.rows = _merge(
                 unsorted, [_spill(unsorted, run) for run in regrouped(self._records(logs), _SORTED_AT_ONCE)], self._file
             )
+
+    @property
+    def vigilant(self) -> bool:
+        return self._vigilant
 
     def bind(self, reading: Reading, columns: Columns, *, labelled: bool = False) -> None:
         self.selection, self.labelled = Selection((2,), (0, 1)), True
@@ -154,26 +172,56 @@ def _load(file: IO[bytes], start: int, stop: int) -> Table:
     return records
 
 
-def looks_long(source: Source, block: Block) -> str | None:
-    """The tag column, where a table's one column of numbers mixes quantities that a label tells apart."""
-    values = block.values[:, 0].astype(np.float64)
-    seen = np.isfinite(values)
+def looks_long(source: Source) -> tuple[str, str] | None:
+    """The tag and the value, where a table's one column of readings mixes quantities that another tells apart."""
+    timed = [source.header.names[index] for index in source.header.times]
+    labels = [
+        field.name for field in source.label_schema if field.name not in timed and not pa.types.is_nested(field.type)
+    ]
+    if (block := _sample(source, labels)) is None:
+        return None
+    numbers = dict(zip(source.value_names, dense(block.values).astype(np.float64).T, strict=True))
+    value = max(numbers, key=lambda name: len(np.unique(numbers[name])))
+    values = numbers.pop(value)
+    seen, times = np.isfinite(values), _time_columns(source, block)
+    instants = times.group_by(times.column_names).aggregate([]).num_rows
+    # Other numbers are allowed for only as quality codes, or as tags that each time has at most once.
+    others = {name for name, column in numbers.items() if not _is_quality(column)}
+    for name, tags in numbers.items() if instants <= len(block) / 2 else ():
+        keys = times.append_column("\0tag", pa.array(tags))
+        numbered = np.array_equal(tags, np.floor(tags)) and len(np.unique(tags)) <= len(block) / 8
+        if others <= {name} and numbered and keys.group_by(keys.column_names).aggregate([]).num_rows == len(block):
+            return name, value
+    if others:
+        return None
     best, best_share = None, 0.25
-    for index in set(source.selection.labels) - set(source.header.times):
-        coded = (
-            block.labels[source.header.names[index]]
-            .cast(pa.string())
-            .fill_null("")
-            .combine_chunks()
-            .dictionary_encode()
-        )
+    for name in labels:
+        coded = block.labels[name].cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
         tags, count = np.asarray(coded.indices)[seen], len(coded.dictionary)
         if 1 < count <= seen.sum() / 3 and values[seen].std():
             ranks = np.unique(values[seen], return_inverse=True)[1].astype(float)
             means = np.bincount(tags, ranks, count) / np.maximum(np.bincount(tags, minlength=count), 1)
-            times = _time_columns(source, block)
-            repeats = times.group_by(times.column_names).aggregate([]).num_rows <= len(block) * 3 / 4
-            share = means[tags].var() / ranks.var() + repeats
+            share = means[tags].var() / ranks.var() + (instants <= len(block) * 3 / 4)
             if share > best_share:
-                best, best_share = source.header.names[index], share
+                best, best_share = (name, value), share
     return best
+
+
+def _is_quality(column: Vector) -> bool:
+    """Whether numbers are a few codes. A 0 or 1 that often has either value is a switch."""
+    codes, counts = np.unique(column, return_counts=True)
+    return (len(codes) <= 5 and counts.max() >= 0.7 * len(column)) or (len(codes) <= 3 and codes.tolist() != [0, 1])
+
+
+def _sample(source: Source, labels: list[str]) -> Block | None:
+    """The first rows. An export sorted by tag opens with only one, so there the next tag's first rows are added."""
+    blocks = (block for block in (source.blocks(Sizes(4096)) if source.rereadable else source.preview()) if len(block))
+    if (first := next(blocks, None)) is None:
+        return None
+    varying = sum(not _is_quality(column) for column in dense(first.values).T)
+    if varying > 1 or not labels or any(len(first.labels[name].unique()) > 1 for name in labels):
+        return first
+    tag = first.labels.select(labels)[:1]
+    later = dropwhile(lambda block: block.labels.select(labels)[len(block) - 1 :].equals(tag), blocks)
+    parts = [first, *islice(later, 2)]
+    return Block(np.vstack([dense(part.values) for part in parts]), pa.concat_tables(part.labels for part in parts))
