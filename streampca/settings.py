@@ -23,7 +23,7 @@ def _count_or_share(value: Any) -> Any:
         return value
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         number = 0.0
     if 0 < number < 1:
         return number
@@ -266,7 +266,7 @@ _CONFLICTS = {
         "needs the whole covariance, which only --method exact keeps",
     ),
     **_each(_ROBUST, (*_WEIGHTS, "--no-center"), "takes every row alike, about a robust centre"),
-    **_each(_ROBUST, ("--follow", "merge", "partial_fit"), "must read all its rows again when any are added"),
+    **_each(_ROBUST, ("--follow", "merge", "partial_fit", "serve"), "must read all its rows again when any are added"),
     **_each(_ROBUST, ("--scheduler",), "draws its sample from the rows in order"),
     **_each(
         _COUNTS,

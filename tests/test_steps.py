@@ -159,6 +159,11 @@ def test_a_bad_choice_of_rows_is_explained(cli, flags, said):
         ["02-Mar-24 3:04:05 PM"],
         ["March 2, 2024 15:04:05"],
         ["20240302150405"],
+        ["20240302T150405"],
+        [20240302, "15:04:05"],
+        ["2024-03-02 15:04:05,000"],
+        ["2024/03/02 09:34:05 -05:30"],
+        ["Sat, 02 Mar 2024 15:04:05 GMT"],
         [2024, 3, 2, 15, 4, 5],
         [int(WHEN.timestamp())],
         [int(WHEN.timestamp()) * 1000],
@@ -233,3 +238,63 @@ def test_gaps_in_time_are_those_of_a_row_by_row_rule_in_any_blocks(choices):
         recent += [step] if step else []
     lagger, parts = Lagger(1, np.zeros((0, 1))), np.split(np.cumsum(steps), [1, 2, 20, 33, 34, 200])
     assert np.concatenate([lagger.feed(np.ones((len(t), 1)), t, None)[1] for t in parts]).tolist() == expected
+
+
+def round_robin(count=200):
+    values = np.tile([5000.0, 10, -4000, 30], count // 4) + np.random.default_rng(0).random(count)
+    times = np.repeat(pd.date_range(WHEN, periods=count // 4, freq="10s"), 4)
+    return pd.DataFrame({"time": times, "tag": list("ABCD") * (count // 4), "value": values})
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "by tag"])
+def test_codes_in_a_long_log_are_judged_by_tag(cli, form):
+    log, name = round_robin(), "x.parquet" if form == "parquet" else "x.csv"
+    log.loc[101, "value"] = 999
+    log = log.sort_values("tag", kind="stable") if form == "by tag" else log
+    (log.to_parquet if form == "parquet" else log.to_csv)(name, index=False)
+    assert "--na-values B=999" in cli.fails("fit", name, "-o", "m.zarr", *LONG)
+    assert cli.fit(name, *LONG, "--na-values", "B=999")["missing"] == 1
+    assert "'E=1' matches no" in cli.fails("fit", name, "-o", "n.zarr", *LONG, "--na-values", "E=1")
+
+
+def test_a_tags_code_cannot_be_declared_once_it_is_in_the_model(cli):
+    log = round_robin()
+    log.loc[5, "value"] = 11
+    log.to_csv("x.csv", index=False)
+    cli.fit("x.csv", *LONG)
+    assert "--overwrite" in cli.fails("fit", "x.csv", "-o", "m.zarr", *LONG, "--na-values", "B=11")
+    cli.fit("x.csv", *LONG, "--na-values", "A=11")
+
+
+@pytest.mark.parametrize("form", ["numbered tags", "quality first", "two qualities", "by tag"])
+def test_other_long_logs_are_known(cli, form):
+    log = round_robin(20_000 if form == "by tag" else 200)
+    {
+        "numbered tags": lambda: log.assign(tag=[101, 102, 103, 104] * 50),
+        "quality first": lambda: log.assign(quality=[192] * 100 + [64] * 100)[["time", "tag", "quality", "value"]],
+        "two qualities": lambda: log.assign(quality=192, status=0),
+        "by tag": lambda: log.sort_values("tag", kind="stable"),
+    }[form]().to_csv("x.csv", index=False)
+    assert "--long 'tag,value'" in cli.fails("fit", "x.csv", "-o", "m.zarr")
+
+
+def test_a_state_beside_two_measurements_is_no_long_log(cli):
+    running = np.arange(100) // 10 % 2
+    table = {"time": pd.date_range(WHEN, periods=100), "mode": np.where(running, "run", "idle")}
+    pd.DataFrame(table).assign(flow=5 * running + np.sin(range(100)), valve=running).to_csv("x.csv", index=False)
+    assert cli.fit("x.csv")["columns"] == ["flow", "valve"]
+
+
+def test_a_date_is_not_compared_with_a_count(cli):
+    frame(100, 2).assign(year=range(1920, 2020)).to_csv("x.csv", index=False)
+    assert "such as 1920" in cli.fails("fit", "x.csv", "-o", "m.zarr", "--to", "2000-01-01")
+    assert cli.fit("x.csv", "--to", 2000)["rows"] == 80
+    round_robin().assign(time=45000 + np.arange(200) / 24).rename(columns={"time": "Date"}).to_csv("x.csv", index=False)
+    assert "--every needs dates" in cli.fails("fit", "x.csv", "-o", "n.zarr", *LONG)
+
+
+def test_inspect_shows_a_long_log_as_its_rows(cli):
+    round_robin().to_csv("x.csv", index=False)
+    assert "--long 'tag,value'" in json.loads(cli("inspect", "x.csv", "--json").out)["problem"]
+    facts = json.loads(cli("inspect", "x.csv", "--json", *LONG[:4]).out)
+    assert [list(row) for row in facts["first_rows"]] == [["time", *"ABCD"]] * 5

@@ -13,8 +13,26 @@ from streampca.blocks import Table, Vector, is_sparse
 from streampca.errors import InputError, listed
 
 _NINES = [float("9" * digits + end) for digits in range(2, 11) for end in ("", ".9", ".99", ".999", ".9999")]
-_LIMITS = [6999, 7999, 8888, 32767, 65535, 2147483647, 1e20, 1e30, 1e35, 1e36, 1e37, 9.9e37, 9.96921e36, 1e38]
-_CODES = np.array([*_NINES, *_LIMITS, *np.negative(_NINES + _LIMITS), -200, -777, -888, -32768, -2147483648])
+_LIMITS = [6999, 7999, 8888, 32767, 65535, 2147483647, 4294967295, 3276.7, 6553.5]
+_FILLS = [
+    1e20,
+    1e30,
+    1e35,
+    1e36,
+    1e37,
+    9.9e37,
+    9.91e37,
+    9.96921e36,
+    1e38,
+    3.4e38,
+    3.40282e38,
+    3.402823e38,
+    3.4028235e38,
+]
+# Float32 holds 999.9 as 999.900024, and keeps that when it is widened.
+_SINGLES = [float(np.float32(code)) for code in _NINES + _FILLS if code in _FILLS or np.float32(code) % 1]
+_SIZES = _NINES + _LIMITS + _FILLS + _SINGLES
+_CODES = np.array([*_SIZES, *np.negative(_SIZES), -200, -777, -888, -32768, -3276.8, -2147483648])
 _FAR = 1.5  # times the range of the other values
 _ORDINARY = 1000  # a positive code below this is a real reading in many a column
 
@@ -22,7 +40,10 @@ _ORDINARY = 1000  # a positive code below this is a real reading in many a colum
 class Codes:
     """Turns declared codes into gaps, and refuses undeclared ones where `vigilant`."""
 
-    def __init__(self, na_values: Sequence[str], names: Sequence[str], every: Sequence[str], *, vigilant: bool) -> None:
+    def __init__(
+        self, na_values: Sequence[str], names: Sequence[str], every: Sequence[str] | None, *, vigilant: bool
+    ) -> None:
+        """`every` lists the columns that a code may be declared for, if they are all known."""
         self.names, self.given = names, na_values
         self.vigilant = vigilant and "none" not in na_values
         self.words: list[str] = []
@@ -30,8 +51,9 @@ class Codes:
         self.sample: Table = np.empty((0, len(names)))
         for entry in na_values:
             pattern, _, code = (part.strip() for part in entry.rpartition("="))
-            matched = {pattern} & set(every) or {name for name in every if pattern and fnmatchcase(name, pattern)}
-            if pattern and not matched:
+            known = every or names
+            matched = {pattern} & set(known) or {name for name in known if pattern and fnmatchcase(name, pattern)}
+            if pattern and not matched and every is not None:
                 raise InputError(f"--na-values {entry!r} matches no column among {listed(every)}.")
             try:
                 places = [place for place, name in enumerate(names) if name in matched] if pattern else None
@@ -69,17 +91,24 @@ class Codes:
             cells[found] = np.nan
         return values
 
+    def in_records(self, tags: Table, values: Vector, held: Vector) -> Vector:
+        """Clear a long log's values. Each is judged among those of its own tag, and the one that the tag holds."""
+        for code, places in self.declared:
+            values = np.where((values == code) & (places is None or np.isin(tags, places)), np.nan, values)
+        suspects = np.unique(tags[np.isin(values, _CODES)]).tolist() if self.vigilant else []
+        self._judge({place: np.append(values[tags == place], held[place]) for place in suspects})
+        return values
+
     def _check(self, values: Table) -> None:
         ends = [end.reduce(part) for part in (values, self.sample) if len(part) for end in (np.fmin, np.fmax)]
         suspects = np.flatnonzero(np.isin(ends, _CODES).any(axis=0)).tolist()
-        standing = {
-            (code, place): far
-            for place in suspects
-            for code, far in _outlying(np.concatenate([self.sample[:, place], values[:, place]], dtype=float))
-        }
+        self._judge({i: np.concatenate([self.sample[:, i], values[:, i]], dtype=float) for i in suspects})
+
+    def _judge(self, columns: dict[int, Vector]) -> None:
+        standing = {(code, place): far for place, column in columns.items() for code, far in _outlying(column)}
         if not (proven := {code for (code, _), far in standing.items() if far}):
             return
-        found = [(f"{code:.12g}", code, self.names[place]) for code, place in standing if code in proven]
+        found = [(repr(code).removesuffix(".0"), code, self.names[place]) for code, place in standing if code in proven]
         entries = (f"{name}={text}" if 0 < code < _ORDINARY else text for text, code, name in found)
         raise InputError(
             f"{' and '.join(dict.fromkeys(text for text, _, _ in found))} in "
