@@ -355,3 +355,9 @@ def test_each_commit_records_its_drift_in_a_bounded_history(cli):
     for _ in range(1000):
         history = drift.extended(history, pca._model, pca.components_)
     assert (len(history) <= drift.MOST_POINTS, max(point.angle or 0 for point in history)) == (True, pytest.approx(45))
+
+
+def test_adapting_does_not_tighten_around_sensors_that_flicker():
+    data = plant(22_000, 0, width=8)
+    data[:, :2] = np.random.default_rng(0).random((len(data), 2)) < 0.02
+    assert Monitor(half_life=1000).fit(data[:2000]).feed(data[2000:]).alarm[-8000:].mean() <= 0.02

@@ -10,7 +10,7 @@ import numpy as np
 
 from streampca.analyses.calibration import with_residual
 from streampca.analyses.judge import LEAST_NOISE, Judge, Limits, Verdicts
-from streampca.blocks import Matrix, Table
+from streampca.blocks import Matrix, Table, Vector
 from streampca.model import Model
 from streampca.settings import Fitting
 from streampca.updaters.exact import Exact, Scatter
@@ -20,6 +20,7 @@ from streampca.updaters.summary import solve
 
 _RENEWALS_IN_A_HALF_LIFE = 10
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 50, 2000
+_LOWEST_LIMIT = 0.9  # of the baseline's; where sensors take few values, a median can jump
 _LEAST_EVIDENCE = 20  # rows, for a median or for the centre of a new state
 
 
@@ -39,6 +40,9 @@ class Adapting:
     sensors: tuple[str, ...]
     waiting: Matrix  # this period's normal rows, each followed by its T² and Q
     unusual: Matrix  # the latest rows in episodes, in case they are accepted as normal
+    first_limits: Limits
+    first_variance: Vector
+    own_share: Vector  # of each column's first variance: what the other columns do not explain
     rows: int = 0  # judged so far
     trusting: int = 0  # until this row count alarms are learnt too
 
@@ -49,8 +53,18 @@ class Adapting:
         held = min(half_life / math.log(2) / summary.moments.weight, 1)
         faded = summary.fade(held)
         moments = replace(faded.moments, faded=summary.moments.faded * held, totals=summary.moments.totals * held)
-        nothing = np.zeros((0, width + 2)), np.zeros((0, width))
-        return cls(replace(faded, moments=moments), judge.model, judge.limits, half_life, judge.sensors, *nothing)
+        return cls(
+            summary=replace(faded, moments=moments),
+            model=judge.model,
+            limits=judge.limits,
+            half_life=half_life,
+            sensors=judge.sensors,
+            waiting=np.zeros((0, width + 2)),
+            unusual=np.zeros((0, width)),
+            first_limits=judge.limits,
+            first_variance=summary.moments.variance,
+            own_share=np.minimum(1 / Gaussian.of(summary).precision.diagonal(), 1),
+        )
 
     @property
     def period(self) -> int:
@@ -117,6 +131,8 @@ class Adapting:
         if len(rows) >= _LEAST_EVIDENCE:
             old = np.array([self.limits.t2_median, self.limits.q_median])
             t2, q = (np.clip(np.median(statistics, axis=0) / old, 0.5, 2) ** (1 - fade)).tolist()
+            t2 = max(t2, _LOWEST_LIMIT * self.first_limits.t2 / self.limits.t2)
+            q = max(q, _LOWEST_LIMIT * self.first_limits.q / self.limits.q)
             q = q if self.limits.noise > 100 * LEAST_NOISE else 1  # a residual that is only rounding has no level
             factors = {"t2": t2, "t2_median": t2, "q": q, "q_median": q, "noise": q}
             scaled = {name: getattr(self.limits, name) * factor for name, factor in factors.items()}
@@ -125,5 +141,18 @@ class Adapting:
 
     def _solved(self, summary: Exact) -> Adapting:
         fitting = Fitting(n_components=len(self.model.components), standardize=True)
-        model = with_residual(solve(summary, self.model.rows, fitting)).aligned(self.model.components)
+        model = with_residual(solve(self._topped_up(summary), self.model.rows, fitting)).aligned(self.model.components)
         return replace(self, summary=summary, model=model)
+
+    def _topped_up(self, summary: Exact) -> Exact:
+        """Give back the variance of its own that a column has lost since the baseline.
+
+        A sensor whose rare flickers are alarms would otherwise seem ever steadier, until each flicker was one.
+        """
+        moments, whole = summary.moments, summary.whole
+        assert whole is not None
+        lost = np.maximum(self.first_variance - moments.variance, 0) * self.own_share * moments.divisor
+        spread = replace(moments.spread, squares=moments.spread.squares + lost)
+        return replace(
+            summary, moments=replace(moments, spread=spread), whole=replace(whole, cross=whole.cross + np.diag(lost))
+        )
