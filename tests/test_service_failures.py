@@ -222,3 +222,21 @@ def test_what_is_kept_is_bounded_and_ids_are_not_reused(monkeypatch):
     monkeypatch.setattr("time.time", lambda: later)
     assert kept() == ([None] * 5, [])
     database.close()
+
+
+def test_a_model_that_has_faded_to_nothing_waits_for_values():
+    values, gaps = [{"a": 1, "b": 2}, {"a": 2, "b": 5}, {"a": 4, "b": 1}], [{"a": None, "b": None}] * 5000
+    with Service('[limits]\ninbox = "100kB"') as service:
+        for name in ("back", "full"):
+            service.create(name, half_life=2)
+            service.post(name, values)
+            service.settled(name)
+        service.stop()
+        service.start()
+        service.post("back", gaps)
+        service.post("full", gaps * 2)
+        eventually(lambda: "do not make a model" in (service.get("/models/full")["problem"] or ""), 20)
+        service.settled("back", pending=5000)
+        service.post("back", values)
+        service.settled("back", rows=5006)
+        assert "has stopped" not in service.log.read_text()

@@ -71,7 +71,13 @@ class Follower:
         self.committed_at: float | None = stored.record.drift[-1].time if stored and stored.record.drift else None
         self._feed: Feed = feed  # how far the learner has come
         self._due, self._unsaved, self._lingering = 0.0, 0, bool(inbox.size and stored)
+        self._unsolved = False
         self._start(stored, feed)
+
+    @property
+    def wanting_rows(self) -> bool:
+        """Whether all rows are taken and make no model, so that only more of them can bring a commit."""
+        return (self.shown[0] is None or self._unsolved) and not self.behind
 
     @property
     def behind(self) -> bool:
@@ -105,7 +111,8 @@ class Follower:
             self._commit(snapshot)
         self._unsaved, self._lingering = 0, snapshot is not None and self._unsaved > 0
         self._due = time.monotonic() + max(self._config.commit_every, _WORK_PER_COMMIT * (time.monotonic() - began))
-        if snapshot is None:
+        self._unsolved = snapshot is None
+        if self._unsolved:
             self._due = 0
 
     def _start(self, stored: Snapshot | None, feed: Feed) -> None:

@@ -152,12 +152,7 @@ class Hosted:
             return "The inbox cannot be written. The disk may be full."
         if now - self._worked_at > self._config.stalled_after:
             return f"It has made no progress for {now - self._worked_at:.0f} s."
-        if (
-            follower
-            and self.inbox.size >= self._config.limits.inbox
-            and follower.shown[0] is None
-            and not follower.behind
-        ):
+        if follower and self.inbox.size >= self._config.limits.inbox and follower.wanting_rows:
             return "The inbox is full of rows that do not make a model yet. Raise limits.inbox."
         return None
 
@@ -226,8 +221,7 @@ class Hosted:
             self._wake.clear()
             follower.step()
             self._worked_at = time.monotonic()
-            snapshot, feed = follower.shown
-            if self._failure and (feed.taken >= troubled_through or (snapshot is None and not follower.behind)):
+            if self._failure and (follower.shown[1].taken >= troubled_through or follower.wanting_rows):
                 self._failure = None
                 log.info("Model %s is learning again.", self.name)
             self._tidy()

@@ -74,14 +74,12 @@ class Fitter:
         return block, None
 
     def snapshot(self, feed: Feed) -> Snapshot | None:
-        """None while the rows do not make a model."""
+        """None while the rows do not make a model: at first, or when all that had values have faded."""
         self._live.record = self._live.record.but(carry=self.pipeline.carry())
         self._add(np.empty((0, self.width + (self._live.columns.weights is not None))))  # so that it solves anew
         try:
             solved = self._live.snapshot()
         except InputError:
-            if self._live.record.feed is not None:
-                raise
             return None
         return replace(solved, record=solved.record.but(feed=feed))
 
