@@ -298,3 +298,21 @@ def test_schemathesis_finds_no_server_error():
         assert done.returncode == 0, done.stdout[-5000:]
         assert "Traceback" not in service.log.read_text()
         assert service.http.get("/healthz").status_code == 200
+
+
+def test_a_setpoint_that_varied_only_by_rounding_may_move(service):
+    service.create("setpoint")
+    service.post("setpoint", frame(50).assign(target=[0.3, 0.1 + 0.2] * 25))
+    service.settled("setpoint")
+    service.post("setpoint", frame(50).assign(target=[0.3, 0.1 + 0.2] * 24 + [0.5, 0.5]))
+    shown = service.settled("setpoint")
+    assert (shown["rows"], shown["set_aside"]) == (100, 0)
+
+
+def test_a_sensor_whose_values_have_faded_may_return(service):
+    rows = frame(50) + 1e9
+    service.create("returning", half_life=2)
+    for batch in (rows, (frame(5000) + 1e9).assign(s2=None), rows):
+        service.post("returning", batch)
+        shown = service.settled("returning")
+    assert (shown["rows"], shown["set_aside"]) == (5100, 0)

@@ -13,6 +13,7 @@ DEVIATIONS = 1e6
 _EVIDENCE = 20  # values, before a spread is believed
 _CODE = 1e30  # where there is no spread to go by; the usual codes are 1e30, 9.97e36 and 3.4e38
 _OVERFLOW = 1e100
+_ROUNDING = 1e-14  # a spread of this share of the centre is that of 0.3 and 0.1 + 0.2, and the column is constant
 
 
 class Screen:
@@ -28,10 +29,11 @@ class Screen:
         # Under a half-life the variance of a valve that stays shut fades to nothing, and it must be able to open.
         deviations = np.sqrt(np.nan_to_num(model.variance[:fitted])) * known
         self.deviations[:fitted] = np.maximum(self.deviations[:fitted], deviations)
+        self.deviations[:fitted][np.isnan(model.mean[:fitted])] = 0  # its values have faded, and its centre with them
 
     def wild(self, numbers: Matrix, places: Table) -> Table:
         """Which numbers are out of all reason. `places` gives the sensor of each, as it broadcasts."""
-        centres, reach = self._centres.copy(), DEVIATIONS * self.deviations
+        centres, reach = self._centres.copy(), _reach(self.deviations, self._centres)
         largest = np.where(reach > 0, _OVERFLOW, 0.99 * _CODE)
         for sensor in np.flatnonzero(reach == 0) if len(numbers) >= _EVIDENCE else ():
             values = numbers[:, sensor] if len(places) == 1 else numbers[places == sensor]
@@ -39,10 +41,14 @@ class Screen:
             if len(values) >= _EVIDENCE:
                 trimmed = len(values) // _EVIDENCE
                 low, centres[sensor], high = values[[trimmed, len(values) // 2, -1 - trimmed]]
-                reach[sensor] = DEVIATIONS * (high - low)
+                reach[sensor] = _reach(high - low, centres[sensor])
                 if abs(centres[sensor]) > _CODE / DEVIATIONS and low < centres[sensor] < high:
                     largest[sensor] = _OVERFLOW  # the column really is of that size
         reach[reach == 0] = np.inf
         low, high = np.maximum(centres - reach, -largest), np.minimum(centres + reach, largest)
         beyond: Table = (numbers < low[places]) | (numbers > high[places])
         return beyond & np.isfinite(numbers) & (places >= 0) if beyond.any() else beyond
+
+
+def _reach(spread: Vector, centre: Vector) -> Vector:
+    return np.where(spread > _ROUNDING * np.abs(centre), DEVIATIONS * spread, 0.0)
