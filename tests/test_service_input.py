@@ -56,3 +56,15 @@ def test_a_body_with_a_changed_byte(body):
 def test_any_json_cell(rows):
     plain = rows and all(row.keys() == {"a"} for row in rows)
     assert outcome(json.dumps(rows).encode()) == "taken" or not plain
+
+
+@pytest.mark.parametrize("names", [["a", "b"], None])
+def test_the_index_in_a_frames_csv_is_not_fitted(names):
+    values, spec = [[1.5, 3], [2, 4]], Spec()
+    posted = parse(pd.DataFrame(values, columns=names).to_csv().encode(), "", size_check(100, 10_000))
+    assert Layout.of_first(posted, spec).conform(posted, spec).numbers.tolist() == values
+
+
+def test_a_gap_at_the_start_of_a_bare_csv_is_no_index():
+    posted = parse(b",5,6\n1,2,3\n", "", size_check(100, 10_000))
+    assert (posted.count, len(posted.names)) == (2, 3)

@@ -203,14 +203,18 @@ def _json_line(row: int, line: bytes) -> Any:
 def _csv(body: bytes, check_size: SizeCheck) -> Posted:
     first = [cell.strip() for cell in body.partition(b"\n")[0].partition(b"\r")[0].decode("utf-8-sig").split(",")]
     check_size(1, len(first))
-    # pandas heads the columns of an unnamed frame with their positions.
-    positions = len(first) > 1 and first == [str(index) for index in range(len(first))]
+    # pandas heads its index with nothing, and the columns of an unnamed frame with their positions.
+    indexed = first[0] in ("", '""')
+    heads = first[indexed:]
+    positions = len(heads) > 1 and heads == [str(index) for index in range(len(heads))]
     bare = not positions and all(cell in _GAPS or _is_numeral(cell) for cell in first)
     table = pyarrow.csv.read_csv(
         pa.BufferReader(body if body.endswith(b"\n") else body + b"\n"),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(body) + 2, autogenerate_column_names=bare),
         convert_options=pyarrow.csv.ConvertOptions(null_values=_GAPS, strings_can_be_null=True),
     )
+    if indexed and not bare and (positions or is_number(table.schema.field(0).type)):
+        table = table.remove_column(0)
     return Columnar(table, named=not (bare or positions))
 
 
