@@ -68,3 +68,10 @@ def test_the_index_in_a_frames_csv_is_not_fitted(names):
 def test_a_gap_at_the_start_of_a_bare_csv_is_no_index():
     posted = parse(b",5,6\n1,2,3\n", "", size_check(100, 10_000))
     assert (posted.count, len(posted.names)) == (2, 3)
+
+
+def test_a_new_field_of_nulls_is_ignored_as_one_of_text_is():
+    spec, check = Spec(), size_check(100, 10_000)
+    layout = Layout.of_first(parse(b'{"a": 1}', "", check), spec)
+    for body in (b'{"a": 2, "note": null}', b"a,note\n2,\n"):
+        assert layout.conform(parse(body, "", check), spec).numbers.tolist() == [[2]]

@@ -127,7 +127,7 @@ class Layout(BaseModel, frozen=True):
         known = {*wanted, *self.text_fields, *self.columns.labels, clock}
         for name in () if self.reading.columns else posted.names:
             excluded = name in known or any(name == each or fnmatchcase(name, each) for each in self.reading.exclude)
-            if not (excluded or posted.is_label(name)):
+            if not (excluded or posted.is_label(name) or all(cell is None for cell in posted.cells(name))):
                 raise bad_cell(
                     posted.first_row_with(name), name, f"the model has no such column, only {listed(wanted)}"
                 )
