@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from streampca.errors import StreamPCAError
 from streampca.service.bodies import parse, size_check
 from streampca.service.layout import Layout
+from streampca.service.refusals import TooLarge
 from streampca.service.spec import Spec
 from tests.test_service import arrow, npy
 
@@ -75,3 +77,17 @@ def test_a_new_field_of_nulls_is_ignored_as_one_of_text_is():
     layout = Layout.of_first(parse(b'{"a": 1}', "", check), spec)
     for body in (b'{"a": 2, "note": null}', b"a,note\n2,\n"):
         assert layout.conform(parse(body, "", check), spec).numbers.tolist() == [[2]]
+
+
+@pytest.mark.parametrize("codec", ["lz4", "zstd"])
+@pytest.mark.parametrize("writer", [pa.ipc.new_stream, pa.ipc.new_file])
+def test_a_compressed_body_is_measured_before_it_is_unpacked(writer, codec):
+    def posted(rows):
+        options = pa.ipc.IpcWriteOptions(compression=codec)
+        return parse(arrow(rows, lambda *place: writer(*place, options=options)), "", size_check(100, 10_000))
+
+    assert posted(TABLE.astype({"c": "category"})).numbers(["a", "b"]).tolist() == [[1.5, 3], [2, 4]]
+    long_text = TABLE.assign(c="x" * 100_000)
+    for rows in (long_text, long_text.astype({"c": "category"})):
+        with pytest.raises(TooLarge, match="unpack"):
+            posted(rows)

@@ -6,8 +6,8 @@ import io
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from itertools import chain
-from typing import Any
+from itertools import accumulate, chain
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from pydantic_core import from_json
 
 from streampca.blocks import Matrix
 from streampca.errors import InputError, StreamPCAError
+from streampca.service.packed import unpacked_sizes
 from streampca.service.refusals import TooLarge, UnknownFormat
 from streampca.sources.arrow import is_number, to_rows
 from streampca.sources.base import check_real
@@ -140,7 +141,8 @@ class Array(Posted):
             return np.asarray(values, np.float64)
 
 
-SizeCheck = Callable[[int, int], None]
+class SizeCheck(Protocol):
+    def __call__(self, rows: int = 0, columns: int = 0, *, unpacked: int = 0) -> None: ...
 
 
 def parse(body: bytes, content_type: str, check_size: SizeCheck) -> Posted:
@@ -219,6 +221,8 @@ def _csv(body: bytes, check_size: SizeCheck) -> Posted:
 
 
 def _arrow(body: bytes, check_size: SizeCheck) -> Posted:
+    for size in accumulate(unpacked_sizes(body)):
+        check_size(unpacked=size)
     if body.startswith(b"ARROW1"):
         reader = pa.ipc.open_file(body)
         parts = (reader.get_batch(index) for index in range(reader.num_record_batches))
@@ -254,7 +258,9 @@ def _npy(body: bytes, check_size: SizeCheck) -> Posted:
 
 
 def size_check(most_columns: int, most_values: int) -> SizeCheck:
-    def check(rows: int, columns: int) -> None:
+    def check(rows: int = 0, columns: int = 0, *, unpacked: int = 0) -> None:
+        if unpacked > 8 * most_values:
+            raise TooLarge(f"A compressed batch may unpack to {8 * most_values:,} bytes. Send smaller ones.")
         if columns > most_columns:
             raise InputError(f"There are {columns:,} columns, and the limit is {most_columns:,} (limits.columns).")
         if rows > _MOST_ROWS or rows * columns > most_values:
