@@ -91,3 +91,10 @@ def test_a_compressed_body_is_measured_before_it_is_unpacked(writer, codec):
     for rows in (long_text, long_text.astype({"c": "category"})):
         with pytest.raises(TooLarge, match="unpack"):
             posted(rows)
+
+
+def test_an_arrays_weights_need_not_be_its_last_column():
+    posted, spec = parse(npy(np.array([[1.0, 20, 30]])), "", size_check(100, 10_000)), Spec(row_weights="0")
+    layout = Layout.of_first(posted, spec)
+    [row] = layout.conform(posted, spec).numbers
+    assert dict(zip(layout.sensors, row, strict=True)) == {"0": 1, "1": 20, "2": 30}

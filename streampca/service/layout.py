@@ -117,6 +117,8 @@ class Layout(BaseModel, frozen=True):
 
     def _fields_in(self, posted: Posted, clock: str | None) -> tuple[str, ...]:
         wanted, present = self.number_fields, set(posted.names)
+        if not self.columns.named and present == set(wanted) and not self.text_fields:
+            return wanted  # the names are positions, and the model may take them in another order
         if not posted.named and (self.columns.named or len(present) == len(wanted)):
             if len(present) != len(wanted) or self.text_fields:
                 raise InputError(
