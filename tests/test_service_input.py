@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from streampca.errors import StreamPCAError
 from streampca.service.bodies import parse, size_check
 from streampca.service.layout import Layout
+from streampca.service.refusals import TooLarge
 from streampca.service.spec import Spec
 from tests.test_service import arrow, npy
 
@@ -56,3 +58,43 @@ def test_a_body_with_a_changed_byte(body):
 def test_any_json_cell(rows):
     plain = rows and all(row.keys() == {"a"} for row in rows)
     assert outcome(json.dumps(rows).encode()) == "taken" or not plain
+
+
+@pytest.mark.parametrize("names", [["a", "b"], None])
+def test_the_index_in_a_frames_csv_is_not_fitted(names):
+    values, spec = [[1.5, 3], [2, 4]], Spec()
+    posted = parse(pd.DataFrame(values, columns=names).to_csv().encode(), "", size_check(100, 10_000))
+    assert Layout.of_first(posted, spec).conform(posted, spec).numbers.tolist() == values
+
+
+def test_a_gap_at_the_start_of_a_bare_csv_is_no_index():
+    posted = parse(b",5,6\n1,2,3\n", "", size_check(100, 10_000))
+    assert (posted.count, len(posted.names)) == (2, 3)
+
+
+def test_a_new_field_of_nulls_is_ignored_as_one_of_text_is():
+    spec, check = Spec(), size_check(100, 10_000)
+    layout = Layout.of_first(parse(b'{"a": 1}', "", check), spec)
+    for body in (b'{"a": 2, "note": null}', b"a,note\n2,\n"):
+        assert layout.conform(parse(body, "", check), spec).numbers.tolist() == [[2]]
+
+
+@pytest.mark.parametrize("codec", ["lz4", "zstd"])
+@pytest.mark.parametrize("writer", [pa.ipc.new_stream, pa.ipc.new_file])
+def test_a_compressed_body_is_measured_before_it_is_unpacked(writer, codec):
+    def posted(rows):
+        options = pa.ipc.IpcWriteOptions(compression=codec)
+        return parse(arrow(rows, lambda *place: writer(*place, options=options)), "", size_check(100, 10_000))
+
+    assert posted(TABLE.astype({"c": "category"})).numbers(["a", "b"]).tolist() == [[1.5, 3], [2, 4]]
+    long_text = TABLE.assign(c="x" * 100_000)
+    for rows in (long_text, long_text.astype({"c": "category"})):
+        with pytest.raises(TooLarge, match="unpack"):
+            posted(rows)
+
+
+def test_an_arrays_weights_need_not_be_its_last_column():
+    posted, spec = parse(npy(np.array([[1.0, 20, 30]])), "", size_check(100, 10_000)), Spec(row_weights="0")
+    layout = Layout.of_first(posted, spec)
+    [row] = layout.conform(posted, spec).numbers
+    assert dict(zip(layout.sensors, row, strict=True)) == {"0": 1, "1": 20, "2": 30}

@@ -6,8 +6,8 @@ import io
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from itertools import chain
-from typing import Any
+from itertools import accumulate, chain
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from pydantic_core import from_json
 
 from streampca.blocks import Matrix
 from streampca.errors import InputError, StreamPCAError
+from streampca.service.packed import unpacked_sizes
 from streampca.service.refusals import TooLarge, UnknownFormat
 from streampca.sources.arrow import is_number, to_rows
 from streampca.sources.base import check_real
@@ -140,7 +141,8 @@ class Array(Posted):
             return np.asarray(values, np.float64)
 
 
-SizeCheck = Callable[[int, int], None]
+class SizeCheck(Protocol):
+    def __call__(self, rows: int = 0, columns: int = 0, *, unpacked: int = 0) -> None: ...
 
 
 def parse(body: bytes, content_type: str, check_size: SizeCheck) -> Posted:
@@ -203,18 +205,24 @@ def _json_line(row: int, line: bytes) -> Any:
 def _csv(body: bytes, check_size: SizeCheck) -> Posted:
     first = [cell.strip() for cell in body.partition(b"\n")[0].partition(b"\r")[0].decode("utf-8-sig").split(",")]
     check_size(1, len(first))
-    # pandas heads the columns of an unnamed frame with their positions.
-    positions = len(first) > 1 and first == [str(index) for index in range(len(first))]
+    # pandas heads its index with nothing, and the columns of an unnamed frame with their positions.
+    indexed = first[0] in ("", '""')
+    heads = first[indexed:]
+    positions = len(heads) > 1 and heads == [str(index) for index in range(len(heads))]
     bare = not positions and all(cell in _GAPS or _is_numeral(cell) for cell in first)
     table = pyarrow.csv.read_csv(
         pa.BufferReader(body if body.endswith(b"\n") else body + b"\n"),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(body) + 2, autogenerate_column_names=bare),
         convert_options=pyarrow.csv.ConvertOptions(null_values=_GAPS, strings_can_be_null=True),
     )
+    if indexed and not bare and (positions or is_number(table.schema.field(0).type)):
+        table = table.remove_column(0)
     return Columnar(table, named=not (bare or positions))
 
 
 def _arrow(body: bytes, check_size: SizeCheck) -> Posted:
+    for size in accumulate(unpacked_sizes(body)):
+        check_size(unpacked=size)
     if body.startswith(b"ARROW1"):
         reader = pa.ipc.open_file(body)
         parts = (reader.get_batch(index) for index in range(reader.num_record_batches))
@@ -250,7 +258,9 @@ def _npy(body: bytes, check_size: SizeCheck) -> Posted:
 
 
 def size_check(most_columns: int, most_values: int) -> SizeCheck:
-    def check(rows: int, columns: int) -> None:
+    def check(rows: int = 0, columns: int = 0, *, unpacked: int = 0) -> None:
+        if unpacked > 8 * most_values:
+            raise TooLarge(f"A compressed batch may unpack to {8 * most_values:,} bytes. Send smaller ones.")
         if columns > most_columns:
             raise InputError(f"There are {columns:,} columns, and the limit is {most_columns:,} (limits.columns).")
         if rows > _MOST_ROWS or rows * columns > most_values:

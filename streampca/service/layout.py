@@ -123,6 +123,8 @@ class Layout(BaseModel, frozen=True):
 
     def _fields_in(self, posted: Posted, clock: str | None) -> tuple[str, ...]:
         wanted, present = self.number_fields, set(posted.names)
+        if not self.columns.named and present == set(wanted) and not self.text_fields:
+            return wanted  # the names are positions, and the model may take them in another order
         if not posted.named and (self.columns.named or len(present) == len(wanted)):
             if len(present) != len(wanted) or self.text_fields:
                 raise InputError(
@@ -133,7 +135,7 @@ class Layout(BaseModel, frozen=True):
         known = {*wanted, *self.text_fields, *self.columns.labels, clock}
         for name in () if self.reading.columns else posted.names:
             excluded = name in known or any(name == each or fnmatchcase(name, each) for each in self.reading.exclude)
-            if not (excluded or posted.is_label(name)):
+            if not (excluded or posted.is_label(name) or all(cell is None for cell in posted.cells(name))):
                 raise bad_cell(
                     posted.first_row_with(name), name, f"the model has no such column, only {listed(wanted)}"
                 )
