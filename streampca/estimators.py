@@ -164,7 +164,7 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         """The rows, with each gap estimated from the row's other values."""
         reading = apply.reading_for(self._fitted.record, Reading.pick(self._settings))
         sources = prepared(sources_of(X, reading), reading)
-        return self._mapped(filling(self._fitted.snapshot(), reading, sources[0]), X, sources)
+        return self._mapped(filling(self._fitted.snapshot(), reading, sources), X, sources)
 
     def merge(self, *others: StreamingPCA) -> Self:
         """Add the rows that other fitted estimators stand for. They are left as they are."""

@@ -275,3 +275,12 @@ def test_show_names_the_strongest_columns_and_transform_the_loss(cli, small_piec
     assert "Compression ratio 3.00" in said
     root = np.sqrt(values[2:].sum() * 299 / rows.size)
     assert f"{values[2:].sum() / values.sum():.2%} of the variation, {root:.4g} RMS" in said
+
+
+def test_fill_never_estimates_what_a_later_source_measured(cli):
+    data = frame()
+    data.to_csv("all.csv", index=False)
+    data.iloc[:, :2].to_csv("few.csv", index=False)
+    cli.fit("all.csv")
+    assert "which few.csv lacks" in cli.fails("fill", "m.zarr", "few.csv", "all.csv", "-o", "filled.csv")
+    cli("fill", "m.zarr", "few.csv", "few.csv", "-o", "filled.csv")

@@ -38,7 +38,7 @@ def reconstruct(options: Namespace, settings: Mapping[str, Any]) -> None:
 def fill(options: Namespace, settings: Mapping[str, Any]) -> None:
     def make(_record: Record, _model: Model, sources: Sequence[Source]) -> apply.Mapping:
         snapshot = Store(options.model).load(partial=settings.get("partial", False))
-        return filling(snapshot, Reading.pick(settings), sources[0])
+        return filling(snapshot, Reading.pick(settings), sources)
 
     _write(options, settings, make, of_rows=True)
 

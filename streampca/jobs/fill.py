@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from streampca.blocks import Matrix, Table, dense
+from streampca.errors import InputError, listed
 from streampca.jobs.apply import Mapping, reading_for
 from streampca.jobs.binding import columns_of
 from streampca.jobs.covariance import best_summary
@@ -19,7 +20,7 @@ from streampca.updaters.exact import Exact
 from streampca.updaters.gaussian import Gaussian
 
 
-def filling(snapshot: Snapshot, reading: Reading, source: Source) -> Mapping:
+def filling(snapshot: Snapshot, reading: Reading, sources: Sequence[Source]) -> Mapping:
     """Uses the whole covariance where the model has it, and otherwise its components."""
     record, columns = snapshot.record, columns_of(snapshot.record)
     check_combination(record.settings, "fill")
@@ -28,10 +29,15 @@ def filling(snapshot: Snapshot, reading: Reading, source: Source) -> Mapping:
     if isinstance(summary, Exact):
         gaussian = Gaussian.of(summary) if summary.gapped is None else Gaussian.first_guess(summary)
         fill, size = gaussian.fill, gaussian.precision.nbytes
-    width, names = len(columns.names), set(source.header.names)
+    source, width = sources[0], len(columns.names)
+    names = set(source.header.names)
     present = [i for i, name in enumerate(columns.names) if name in names]
     if not (present and columns.named and source.header.named):
         present = list(range(width))
+    lacking = set(columns.names) - {columns.names[index] for index in present}
+    for other in sources[1:]:
+        if more := [name for name in other.header.names if name in lacking]:
+            raise InputError(f"{other.name} has {listed(more)}, which {source.name} lacks. Fill them one at a time.")
     places = [index + lag for lag in range(0, len(record.columns), width) for index in present]
     takes = replace(columns, names=tuple(columns.names[index] for index in present))
     function = partial(_filled, fill, places, len(record.columns), width)
