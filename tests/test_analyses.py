@@ -284,3 +284,10 @@ def test_fill_never_estimates_what_a_later_source_measured(cli):
     cli.fit("all.csv")
     assert "which few.csv lacks" in cli.fails("fill", "m.zarr", "few.csv", "all.csv", "-o", "filled.csv")
     cli("fill", "m.zarr", "few.csv", "few.csv", "-o", "filled.csv")
+
+
+def test_the_answer_no_is_a_count_and_not_a_row_number(cli):
+    Path("x.csv").write_text("No.,group,yes,no,maybe\n1,young,30,12,5\n2,middle,20,25,9\n3,old,8,41,7")
+    shown = cli.fit("x.csv", "--analysis", "correspondence")
+    assert shown["columns"] == ["yes", "no", "maybe"]
+    assert shown["chi_square"] == pytest.approx(chi2_contingency([[30, 12, 5], [20, 25, 9], [8, 41, 7]])[0])

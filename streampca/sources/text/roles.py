@@ -117,6 +117,8 @@ def _by_values(name: str, cells: Sequence[str], values: Vector) -> Role:
         return "time"
     if ordered and len(cells) > 2 and all(map(_EPOCH.fullmatch, cells)) and np.median(abs(moving)) < values[0] / 500:
         return "time"
+    if words in ("n", "no") and len(values) < _LEAST_COUNTED and not (steps == 1).all():
+        return "number"  # a size or an answer: so few counts are often in order by chance
     if whole and (
         words == "unnamed 0"
         or words.split()[-1:] == ["id"]
