@@ -291,3 +291,14 @@ def test_the_answer_no_is_a_count_and_not_a_row_number(cli):
     shown = cli.fit("x.csv", "--analysis", "correspondence")
     assert shown["columns"] == ["yes", "no", "maybe"]
     assert shown["chi_square"] == pytest.approx(chi2_contingency([[30, 12, 5], [20, 25, 9], [8, 41, 7]])[0])
+
+
+def test_transform_into_a_folder_reports_the_loss_of_all_its_outputs(cli):
+    np.save("a.npy", table()[:100])
+    np.save("b.npy", table()[100:])
+    cli.fit("a.npy", "b.npy", "-k", 2)
+    in_one = cli("transform", "m.zarr", "a.npy", "b.npy", "-o", "s.npy").err.splitlines()[-1]
+    assert "Reconstruction error" in in_one
+    assert cli("transform", "m.zarr", "a.npy", "b.npy", "-o", "scores/").err.splitlines()[-1] == in_one
+    Path("scores/b.npy").unlink()
+    assert "For the new outputs: Compression" in cli("transform", "m.zarr", "a.npy", "b.npy", "-o", "scores/").err

@@ -143,8 +143,8 @@ def write(
     reporter: Reporter,
     *,
     may_be_empty: bool = False,
-) -> None:
-    """Write the output for some sources as one table."""
+) -> Loss | None:
+    """Write the output for some sources as one table. Of scores, say and return what they lose."""
     from streampca.outputs import target
     from streampca.outputs.formats import Shape
 
@@ -158,6 +158,7 @@ def write(
     target.write(name, shape, apply(mapping, sources, dtype, budget, reporter, may_be_empty=may_be_empty, loss=loss))
     if mapping.scored_by and loss and loss.rows:
         reporter.say(loss.in_words(mapping.scored_by))
+    return loss
 
 
 def _list_column(mapping: Mapping, sources: Sequence[Source]) -> str | None:

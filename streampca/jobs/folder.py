@@ -14,6 +14,7 @@ from uuid import uuid4
 
 from streampca.errors import SettingsError, listed
 from streampca.jobs import apply
+from streampca.jobs.loss import Loss
 from streampca.jobs.plan import Budget
 from streampca.jobs.pool import ordered_map
 from streampca.jobs.progress import Progress
@@ -21,6 +22,8 @@ from streampca.jobs.reporter import Reporter
 from streampca.outputs import target
 from streampca.sources.base import Source
 from streampca.sources.text.feeds import DECOMPRESSORS
+
+_Result = tuple[int, list[str], Loss | None]
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,14 @@ class _Task:
             return self._receipt.read_text() == self._facts()
         return False
 
-    def run(self, mapping: apply.Mapping, budget: Budget) -> tuple[int, list[str]]:
-        """Write the output, and return its row count and the source's remarks."""
+    def run(self, mapping: apply.Mapping, budget: Budget) -> _Result:
+        """Write the output, and return its row count, the source's remarks, and what its scores lose."""
         listener = _Listener()
         self._receipt.unlink(missing_ok=True)
-        apply.write(mapping, [self.source], str(self.path), budget, listener, may_be_empty=True)
+        loss = apply.write(mapping, [self.source], str(self.path), budget, listener, may_be_empty=True)
         with target.drafting(self._receipt) as draft:
             draft.write_text(self._facts())
-        return listener.rows, listener.remarks
+        return listener.rows, listener.remarks, loss
 
 
 class _Listener(Reporter):
@@ -84,17 +87,23 @@ def write_each(
     apply.bind(mapping, sources)
     every = [_Task(source, path, identity) for source, path in zip(sources, paths, strict=True)]
     tasks = [task for task in every if not task.is_done()]
+    lost = Loss()
     with Progress(reporter, "Writing", [task.source for task in tasks]) as progress:
-        for task, (rows, remarks) in zip(tasks, filter(None, _results(tasks, mapping, budget)), strict=True):
+        for task, (rows, remarks, loss) in zip(tasks, filter(None, _results(tasks, mapping, budget)), strict=True):
             progress.advance(task.source, rows, 1)
+            if loss:
+                lost.add(loss.rows, loss.sums)
             for remark in remarks:
                 reporter.warn(remark)
     reporter.say(
         f"{folder}: wrote {len(tasks):,} of {len(every):,} outputs; {len(every) - len(tasks):,} were finished."
     )
+    if mapping.scored_by and lost.rows:
+        scope = "" if len(tasks) == len(every) else "For the new outputs: "
+        reporter.say(scope + lost.in_words(mapping.scored_by))
 
 
-def _results(tasks: Sequence[_Task], mapping: apply.Mapping, budget: Budget) -> Iterator[tuple[int, list[str]] | None]:
+def _results(tasks: Sequence[_Task], mapping: apply.Mapping, budget: Budget) -> Iterator[_Result | None]:
     needs = apply.needs_of(mapping)
     each = replace(needs, per_worker=needs.alone + apply.WRITER_BYTES)
     plan = budget.require(each, [task.source for task in tasks], "This output")
@@ -102,7 +111,7 @@ def _results(tasks: Sequence[_Task], mapping: apply.Mapping, budget: Budget) -> 
         return (task.run(mapping, budget) for task in tasks)
     memory = (budget.running.memory - budget.used) // plan.workers
     alone = Budget(budget.running.model_copy(update={"workers": 1, "memory": memory}))
-    work: Callable[[_Task], tuple[int, list[str]]] = partial(_Task.run, mapping=mapping, budget=alone)
+    work: Callable[[_Task], _Result] = partial(_Task.run, mapping=mapping, budget=alone)
     if plan.client is None:
         return ordered_map(work, tasks, plan)
     from streampca.jobs import cluster
