@@ -302,3 +302,12 @@ def test_transform_into_a_folder_reports_the_loss_of_all_its_outputs(cli):
     assert cli("transform", "m.zarr", "a.npy", "b.npy", "-o", "scores/").err.splitlines()[-1] == in_one
     Path("scores/b.npy").unlink()
     assert "For the new outputs: Compression" in cli("transform", "m.zarr", "a.npy", "b.npy", "-o", "scores/").err
+
+
+def test_proportional_rows_have_no_inertia():
+    random = np.random.default_rng(0)
+    cells = np.outer(random.random(9), random.random(4))
+    fitted = CorrespondenceAnalysis(whiten=True).fit(cells)
+    assert fitted.chi_square_ == 0
+    assert not fitted.explained_variance_ratio_.any()
+    assert not fitted.transform(cells).any()

@@ -17,6 +17,7 @@ from streampca.updaters.summary import Frame, Spectrum
 
 MOST_NAMED = 6
 _SPARSE_ENOUGH = 0.04  # below this density a sparse product beats BLAS
+_NO_INERTIA = 1e-28  # rounding the profiles alone gives about 1e-32
 
 Cell = tuple[int, int, float]  # a row, a column, and the value there
 
@@ -121,7 +122,10 @@ def solve(counts: Counts, rows: int, fitting: Fitting) -> Model:
         count = summary.most_components(fitting, counts.capacity, counts.capacity)
         fitting = fitting.model_copy(update={"n_components": count})
     table = Contingency(counts.moments.weight, counts.gaps, counts.empty, counts.first_empty)
-    return replace(summary.solve(counts, rows, fitting), contingency=table)
+    model = replace(summary.solve(counts, rows, fitting), contingency=table)
+    if model.total_variance < _NO_INERTIA:
+        return replace(model, explained_variance=0 * model.explained_variance, total_variance=0.0)
+    return model
 
 
 def chi_square(model: Model) -> tuple[float, int]:
