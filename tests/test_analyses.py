@@ -311,3 +311,9 @@ def test_proportional_rows_have_no_inertia():
     assert fitted.chi_square_ == 0
     assert not fitted.explained_variance_ratio_.any()
     assert not fitted.transform(cells).any()
+
+
+def test_a_column_that_moves_only_in_outliers_is_not_called_constant(cli):
+    frame().assign(valve=1e4 * (np.arange(len(frame())) % 20 == 0)).to_csv("x.csv", index=False)
+    cli.fit("x.csv", "--analysis", "robust", "-k", 2, "--na-values", "none")
+    assert "Constant in the rows that the fit kept, so with zero loadings: 'valve'" in cli("show", "m.zarr").out

@@ -79,7 +79,8 @@ def remarks(record: Record, model: Model) -> Iterator[str]:
                 yield f"{role}: {listed(record.columns[index] for index in places)}."
     constant = names_where(record, model.variance == 0)
     if record.settings.center and model.rows > 1 and constant and not model.contingency:
-        yield f"Constant, so with zero loadings: {listed(constant)}."
+        among = " in the rows that the fit kept" if model.outliers else ""
+        yield f"Constant{among}, so with zero loadings: {listed(constant)}."
     if gaps := int(model.missing[model.observed].sum()):
         yield f"{counted(gaps, 'gap')} in {listed(names_where(record, model.observed & (model.missing > 0)))}."
     asked = record.settings.n_components
