@@ -317,3 +317,9 @@ def test_a_column_that_moves_only_in_outliers_is_not_called_constant(cli):
     frame().assign(valve=1e4 * (np.arange(len(frame())) % 20 == 0)).to_csv("x.csv", index=False)
     cli.fit("x.csv", "--analysis", "robust", "-k", 2, "--na-values", "none")
     assert "Constant in the rows that the fit kept, so with zero loadings: 'valve'" in cli("show", "m.zarr").out
+
+
+def test_select_says_that_a_label_is_no_sensor(cli):
+    frame().assign(site="north").to_csv("x.csv", index=False)
+    cli.fit("x.csv")
+    assert "keeps 'site' as labels" in cli.fails("select", "m.zarr", "--keep", "site")

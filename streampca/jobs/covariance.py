@@ -44,6 +44,10 @@ def check_selectable(record: Record, budget: Budget) -> None:
 def select(snapshot: Snapshot, asked: Selecting) -> Sensors:
     record, summary = snapshot.record, best_summary(snapshot)
     assert isinstance(summary, Exact)
+    if labels := [name for name in (*asked.keep, *asked.avoid) if name in record.labels]:
+        raise SettingsError(
+            f"The model keeps {listed(labels)} as labels, and select chooses only among fitted columns."
+        )
     keep, avoid = (places_of(record, name, getattr(asked, name)) for name in ("keep", "avoid"))
     if asked.sensors is not None and asked.share is not None:
         raise SettingsError("Give either -n or --share, not both.")
