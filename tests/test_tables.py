@@ -359,6 +359,8 @@ def test_a_code_is_known_in_single_precision(code):
         ("Scan", np.tile(np.arange(20), 5), False),
         ("Sweep #", np.arange(100) * 2, False),
         ("ts", 1_700_000_000 + np.arange(100) ** 2 % 97, False),
+        ("Subject", np.arange(100) * 37 % 101, False),
+        ("plot", np.arange(100) ** 2 % 7, True),
         ("dwell time", np.tile(np.arange(10) * 5, 10), True),
         ("n", np.tile(np.arange(10) * 500, 10), True),
         ("reaction time", np.arange(100) ** 2 % 97 / 10, True),

@@ -26,6 +26,7 @@ _TIME_NAME = re.compile(
 _INDEX_NAME = re.compile(
     r"(.* )?(id|index|idx)|(row|record|rec|sample|obs|scan|frame|seq|step|n|no|nr)( n\w*)?|counter"
 )
+_UNIT_NAME = re.compile(r"site|station|plot|subject|patient|participant|specimen")  # what a row is about
 _PARTS = (
     (r"yy|yyyy|yr|year|jahr", 0, 2200),
     (r"mm|mo|mon|month|monat", 1, 12),
@@ -78,7 +79,12 @@ def find_roles(
 
 def may_label(name: str) -> bool:
     """Whether a name is one that a column of times or an index might have."""
-    return bool(_STAMP_NAME.fullmatch(_words(name))) or _names_a_time(name) or _names_an_index(name)
+    words = _words(name)
+    return (
+        bool(_STAMP_NAME.fullmatch(words) or _UNIT_NAME.fullmatch(words))
+        or _names_a_time(name)
+        or _names_an_index(name)
+    )
 
 
 def _by_cells(cells: Sequence[str], kinds: Sequence[Kind]) -> Role:
@@ -122,6 +128,7 @@ def _by_values(name: str, cells: Sequence[str], values: Vector) -> Role:
     if whole and (
         words == "unnamed 0"
         or words.split()[-1:] == ["id"]
+        or (_UNIT_NAME.fullmatch(words) and len(set(values)) == len(values) >= _LEAST_COUNTED)
         or ((ordered or (even and np.median(moving) == 1)) and _names_an_index(name))
     ):
         return "index"
