@@ -323,3 +323,12 @@ def test_select_says_that_a_label_is_no_sensor(cli):
     frame().assign(site="north").to_csv("x.csv", index=False)
     cli.fit("x.csv")
     assert "keeps 'site' as labels" in cli.fails("select", "m.zarr", "--keep", "site")
+
+
+@pytest.mark.parametrize("every", [5, 50])
+def test_a_standardized_robust_fit_ignores_the_unit_of_a_mostly_idle_column(every):
+    rows = np.column_stack([table(), np.arange(300) % every == 0])
+    tables = [rows * [*np.ones(rows.shape[1] - 1), unit] for unit in (1e-3, 1e3)]
+    small, large = (RobustPCA(2, standardize=True).fit(each) for each in tables)
+    np.testing.assert_allclose(small.explained_variance_, large.explained_variance_)
+    np.testing.assert_array_equal(small.monitor(tables[0]).alarm, large.monitor(tables[1]).alarm)

@@ -149,15 +149,21 @@ def screen_for(rows: Matrix, blank: Exact, fitting: Fitting) -> Screen:
     """Start from the rows of least outlyingness, and let in again those that their model finds ordinary."""
     order = np.argsort(_outlyingness(_prepared(rows, blank, fitting)[0]), kind="stable")
     core = blank.update(Batch(rows[order[: int(np.ceil(_CORE * len(rows)))]]))
-    screen = _screen(_screening_model(core, len(rows), fitting), rows, by_median=True)
+    screen = _screen(_screening_model(core, rows, fitting), rows, by_median=True)
     for _ in range(_REWEIGHTINGS):
         inliers = Inliers(screen, blank).update(Batch(rows))
-        screen = _screen(_screening_model(inliers.corrected(), len(rows), fitting), rows)
+        screen = _screen(_screening_model(inliers.corrected(), rows, fitting), rows)
     return screen
 
 
-def _screening_model(summary: Exact, rows: int, fitting: Fitting) -> Model:
-    return _leading(solve(summary, rows, fitting), max(rows // _ROWS_A_COMPONENT, 2))
+def _screening_model(summary: Exact, rows: Matrix, fitting: Fitting) -> Model:
+    model = _leading(solve(summary, len(rows), fitting), max(len(rows) // _ROWS_A_COMPONENT, 2))
+    scale = model.scale.copy()
+    # A column that is constant in the ordinary rows takes its unit from the whole sample.
+    for index in np.flatnonzero(model.variance == 0) if fitting.standardize else ():
+        seen = rows[np.isfinite(rows[:, index]), index]
+        scale[index] *= (seen - seen[0]).std() or 1
+    return replace(model, scale=scale)
 
 
 def _leading(model: Model, most: int) -> Model:
