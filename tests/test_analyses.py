@@ -275,3 +275,60 @@ def test_show_names_the_strongest_columns_and_transform_the_loss(cli, small_piec
     assert "Compression ratio 3.00" in said
     root = np.sqrt(values[2:].sum() * 299 / rows.size)
     assert f"{values[2:].sum() / values.sum():.2%} of the variation, {root:.4g} RMS" in said
+
+
+def test_fill_never_estimates_what_a_later_source_measured(cli):
+    data = frame()
+    data.to_csv("all.csv", index=False)
+    data.iloc[:, :2].to_csv("few.csv", index=False)
+    cli.fit("all.csv")
+    assert "which few.csv lacks" in cli.fails("fill", "m.zarr", "few.csv", "all.csv", "-o", "filled.csv")
+    cli("fill", "m.zarr", "few.csv", "few.csv", "-o", "filled.csv")
+
+
+def test_the_answer_no_is_a_count_and_not_a_row_number(cli):
+    Path("x.csv").write_text("No.,group,yes,no,maybe\n1,young,30,12,5\n2,middle,20,25,9\n3,old,8,41,7")
+    shown = cli.fit("x.csv", "--analysis", "correspondence")
+    assert shown["columns"] == ["yes", "no", "maybe"]
+    assert shown["chi_square"] == pytest.approx(chi2_contingency([[30, 12, 5], [20, 25, 9], [8, 41, 7]])[0])
+
+
+def test_transform_into_a_folder_reports_the_loss_of_all_its_outputs(cli):
+    np.save("a.npy", table()[:100])
+    np.save("b.npy", table()[100:])
+    cli.fit("a.npy", "b.npy", "-k", 2)
+    in_one = cli("transform", "m.zarr", "a.npy", "b.npy", "-o", "s.npy").err.splitlines()[-1]
+    assert "Reconstruction error" in in_one
+    assert cli("transform", "m.zarr", "a.npy", "b.npy", "-o", "scores/").err.splitlines()[-1] == in_one
+    Path("scores/b.npy").unlink()
+    assert "For the new outputs: Compression" in cli("transform", "m.zarr", "a.npy", "b.npy", "-o", "scores/").err
+
+
+def test_proportional_rows_have_no_inertia():
+    random = np.random.default_rng(0)
+    cells = np.outer(random.random(9), random.random(4))
+    fitted = CorrespondenceAnalysis(whiten=True).fit(cells)
+    assert fitted.chi_square_ == 0
+    assert not fitted.explained_variance_ratio_.any()
+    assert not fitted.transform(cells).any()
+
+
+def test_a_column_that_moves_only_in_outliers_is_not_called_constant(cli):
+    frame().assign(valve=1e4 * (np.arange(len(frame())) % 20 == 0)).to_csv("x.csv", index=False)
+    cli.fit("x.csv", "--analysis", "robust", "-k", 2, "--na-values", "none")
+    assert "Constant in the rows that the fit kept, so with zero loadings: 'valve'" in cli("show", "m.zarr").out
+
+
+def test_select_says_that_a_label_is_no_sensor(cli):
+    frame().assign(site="north").to_csv("x.csv", index=False)
+    cli.fit("x.csv")
+    assert "keeps 'site' as labels" in cli.fails("select", "m.zarr", "--keep", "site")
+
+
+@pytest.mark.parametrize("every", [5, 50])
+def test_a_standardized_robust_fit_ignores_the_unit_of_a_mostly_idle_column(every):
+    rows = np.column_stack([table(), np.arange(300) % every == 0])
+    tables = [rows * [*np.ones(rows.shape[1] - 1), unit] for unit in (1e-3, 1e3)]
+    small, large = (RobustPCA(2, standardize=True).fit(each) for each in tables)
+    np.testing.assert_allclose(small.explained_variance_, large.explained_variance_)
+    np.testing.assert_array_equal(small.monitor(tables[0]).alarm, large.monitor(tables[1]).alarm)
