@@ -15,8 +15,7 @@ from streampca.errors import (
 )
 
 if TYPE_CHECKING:
-    from streampca.estimators import CorrespondenceAnalysis, RobustPCA, StreamingPCA, load
-    from streampca.monitors import Monitor
+    from streampca.estimators import CorrespondenceAnalysis, Monitor, RobustPCA, StreamingPCA, load
 
 __all__ = [
     "ClusterError",
@@ -38,5 +37,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # scikit-learn takes half a second to import, and the command line never needs it.
     if name in __all__:
-        return getattr(import_module("streampca.monitors" if name == "Monitor" else "streampca.estimators"), name)
+        return getattr(import_module("streampca.estimators"), name)
     raise AttributeError(f"module 'streampca' has no attribute {name!r}")

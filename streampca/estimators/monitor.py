@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator
@@ -12,7 +11,8 @@ from streampca.analyses.judge import Limits, Verdicts
 from streampca.analyses.watch import Watch
 from streampca.carry import Carry
 from streampca.errors import SettingsError
-from streampca.estimators import NotFittedError, StreamingPCA, estimator_of
+from streampca.estimators.loading import estimator_of
+from streampca.estimators.pca import NotFittedError, Path, StreamingPCA
 from streampca.jobs import monitor as job
 from streampca.jobs.binding import bind, prepared
 from streampca.jobs.fit import fit
@@ -28,8 +28,6 @@ from streampca.sources.objects import sources_of
 from streampca.steps.pipeline import Pipeline
 from streampca.store.generations import Store
 from streampca.store.snapshot import Snapshot
-
-Path = str | os.PathLike[str]
 
 
 class Monitor(BaseEstimator):  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""The way in from Python: a scikit-learn transformer on the one engine."""
+"""A scikit-learn transformer on the one engine."""
 
 from __future__ import annotations
 
@@ -7,20 +7,16 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from inspect import signature
 from typing import Any, Self
 
 import numpy as np
 import sklearn.exceptions
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from streampca.analyses import correspondence
-from streampca.analyses.judge import Verdicts
 from streampca.blocks import Matrix, Table, Vector, quotient
 from streampca.errors import ConflictError, InputError, SettingsError, StreamPCAError
-from streampca.jobs import apply, covariance, monitor
-from streampca.jobs.binding import bind, model_columns, new_columns, prepared
-from streampca.jobs.correspondence import empty_rows
+from streampca.jobs import apply, covariance
+from streampca.jobs.binding import model_columns, new_columns, prepared
 from streampca.jobs.describe import variance_split
 from streampca.jobs.fill import filling
 from streampca.jobs.fit import fit
@@ -33,11 +29,10 @@ from streampca.model import Model
 from streampca.report import notebook
 from streampca.report.document import Report
 from streampca.report.objects import report_of_data
-from streampca.settings import Alarming, Fitting, Reading, Running, Selecting, check_names
+from streampca.settings import Fitting, Reading, Running, Selecting, check_names
 from streampca.sources.base import Source
 from streampca.sources.objects import is_lazy, is_single_pass, sources_of
 from streampca.store.generations import Store
-from streampca.store.snapshot import Snapshot
 
 Path = str | os.PathLike[str]
 
@@ -358,152 +353,6 @@ class StreamingPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return tags
 
 
-class RobustPCA(StreamingPCA):
-    """PCA that outliers cannot pull aside. `analysis` is "robust", or "rapca" for projection pursuit alone.
-
-    >>> rows = np.random.default_rng(0).standard_normal((200, 3)) * [5, 1, 1]
-    >>> rows[:20, 2] += 100
-    >>> pca = RobustPCA(n_components=1).fit(rows)
-    >>> int(np.abs(pca.components_[0]).argmax()), bool(pca.monitor(rows).alarm[:20].all())
-    (0, True)
-
-    It reads its rows more than once, so it refuses iterators, `partial_fit` and `merge`.
-    """
-
-    def __init__(
-        self,
-        n_components: int | float | None = None,
-        *,
-        analysis: str = "robust",
-        whiten: bool = False,
-        standardize: bool = False,
-        lags: int | None = None,
-        area_weights: bool = False,
-        columns: Any = None,
-        exclude: Any = None,
-        read: Mapping[str, Any] | None = None,
-        store: Path | None = None,
-        overwrite: bool = False,
-        memory: int | str = "1GB",
-        workers: int | None = None,
-        checkpoint_every: float | None = None,
-    ) -> None:
-        super().__init__(
-            n_components,
-            whiten=whiten,
-            standardize=standardize,
-            lags=lags,
-            area_weights=area_weights,
-            columns=columns,
-            exclude=exclude,
-            read=read,
-            store=store,
-            overwrite=overwrite,
-            memory=memory,
-            workers=workers,
-            checkpoint_every=checkpoint_every,
-        )
-        self.analysis = analysis
-
-    def monitor(self, X: Any) -> Verdicts:
-        """Each row's squared score distance (`t2`) and orthogonal distance (`q`), and whether it is an outlier."""
-        record, reading = self._fitted.record, Reading.pick(self._settings)
-        watch, steps = monitor.watch_of(record, self._model, Alarming()), monitor.steps_for(record, reading)
-        sources = prepared(sources_of(X, steps.reading), steps.reading)
-        with self._as_in_scikit_learn(sources[0], self.n_features_in_):
-            bind(sources, steps, labelled=True)
-        found = monitor.findings(watch, sources, steps, Budget(Running.pick(self._settings)), Reporter())
-        parts = [findings.verdicts for _, findings in found]
-        return Verdicts.joined(parts or [watch.judge.verdicts(self.components_[:0])])
-
-    @property
-    def var_(self) -> Vector:
-        """Each column's variance among the rows that are not outliers."""
-        return self._model.variance
-
-    def _request(self, X: Any, sample_weight: Any) -> Request:
-        request = super()._request(X, sample_weight)
-        if not request.fitting.robust:
-            raise SettingsError(f"analysis cannot be {self.analysis!r} here: give 'robust' or 'rapca'.")
-        return request
-
-
-class CorrespondenceAnalysis(StreamingPCA):
-    """Correspondence analysis of a table of counts. `transform` gives rows' principal coordinates.
-
-    >>> analysis = CorrespondenceAnalysis().fit([[30, 10], [10, 30]])
-    >>> analysis.explained_variance_.round(9), round(analysis.chi_square_, 9)
-    (array([0.25]), 20.0)
-
-    `explained_variance_` holds the principal inertias, and `whiten` makes the coordinates standard ones.
-    """
-
-    def __init__(
-        self,
-        n_components: int | float | None = None,
-        *,
-        whiten: bool = False,
-        columns: Any = None,
-        exclude: Any = None,
-        read: Mapping[str, Any] | None = None,
-        store: Path | None = None,
-        overwrite: bool = False,
-        memory: int | str = "1GB",
-        workers: int | None = None,
-        checkpoint_every: float | None = None,
-        scheduler: str | None = None,
-    ) -> None:
-        super().__init__(
-            n_components,
-            whiten=whiten,
-            columns=columns,
-            exclude=exclude,
-            read=read,
-            store=store,
-            overwrite=overwrite,
-            memory=memory,
-            workers=workers,
-            checkpoint_every=checkpoint_every,
-            scheduler=scheduler,
-        )
-
-    @property
-    def total_inertia_(self) -> float:
-        return self._model.total_variance
-
-    @property
-    def chi_square_(self) -> float:
-        return correspondence.chi_square(self._model)[0]
-
-    @property
-    def column_masses_(self) -> Vector:
-        return np.nan_to_num(self._model.mean)
-
-    @property
-    def column_coordinates_(self) -> Matrix:
-        """Principal coordinates, a row for each column; NaN for one with no counts."""
-        return correspondence.column_coordinates(self._model)
-
-    @property
-    def column_contributions_(self) -> Matrix:
-        """Each column's share in the inertia of each dimension."""
-        return correspondence.column_contributions(self._model)
-
-    @property
-    def empty_rows_(self) -> list[str]:
-        """The places of the first few rows that were left out."""
-        return empty_rows(self._fitted.record, self._model)
-
-    @property
-    def _settings(self) -> Mapping[str, Any]:
-        return {**super()._settings, "analysis": "correspondence"}
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = True
-        return tags
-
-
 def _active_client() -> Any:
     if "distributed" not in sys.modules:  # then no client can have been made
         return None
@@ -511,18 +360,3 @@ def _active_client() -> Any:
         return sys.modules["distributed"].default_client()
     except ValueError:
         return None
-
-
-def load(path: Path, *, partial: bool = False) -> StreamingPCA:
-    """The model in a store, ready to transform or to take more rows. `partial` admits an unfinished fit."""
-    return estimator_of(Store(path).load(partial=partial))
-
-
-def estimator_of(snapshot: Snapshot) -> StreamingPCA:
-    settings = snapshot.record.settings.model_dump()
-    settings["n_components"] = None if settings["n_components"] == "all" else settings["n_components"]
-    settings |= {name: settings[name] or None for name in ("regress_out", "explain_by")}
-    kind = {"pca": StreamingPCA, "correspondence": CorrespondenceAnalysis}.get(settings["analysis"], RobustPCA)
-    estimator = kind(**{name: value for name, value in settings.items() if name in signature(kind).parameters})
-    estimator._live = Live.of(snapshot)
-    return estimator
