@@ -267,6 +267,11 @@ def test_a_late_json_key_is_not_dropped():
     assert read(None, "x.jsonl.gz", columns="a,b")[2][-1].tolist() == [2, 7]
 
 
+def test_a_title_over_two_columns_of_readings_is_no_header():
+    names, _, rows = read("Pump test\n1.5;2.5\n0.5;3.25\n")
+    assert (names, rows.tolist()) == (["0", "1"], [[1.5, 2.5], [0.5, 3.25]])
+
+
 def test_sheets():
     book = openpyxl.Workbook()
     book.active.append(["Notes on the test"])

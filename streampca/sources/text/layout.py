@@ -185,7 +185,10 @@ def _parts(rows: Rows, separator: str, reading: Reading) -> tuple[list[int], int
         row = rows[nearest]
         if len(row) > width or (len(row) > 1 and not any(cell for below in rows[start:] for cell in below[len(row) :])):
             return [nearest], start, len(row)
-    if above and sum(map(bool, rows[above[-1]])) == 1 and width > 2:  # only a title
+    # One name over two columns is R's header only if the first column can be its row names, which have no fractions.
+    measured = width == 2 and any(re.fullmatch(r"[+-]?[\d.,]*[.,]\d+", row[0]) for row in rows[start:] if row)
+    last = rows[above[-1]] if above else []
+    if sum(map(bool, last)) == 1 and (width > 2 or (measured and len(last) == 1)):  # only a title
         above = above[:-1]
     return above, start, width
 
