@@ -21,6 +21,7 @@ from streampca.sources.objects import sources_of
 class RobustPCA(StreamingPCA):
     """PCA that outliers cannot pull aside. `analysis` is "robust", or "rapca" for projection pursuit alone.
 
+    >>> import numpy as np
     >>> rows = np.random.default_rng(0).standard_normal((200, 3)) * [5, 1, 1]
     >>> rows[:20, 2] += 100
     >>> pca = RobustPCA(n_components=1).fit(rows)
