@@ -12,15 +12,15 @@ from typing import Any
 from streampca import durable
 from streampca.service.refusals import Unavailable
 
+# A rollback journal leaves out new pages, so a batch is written once; a write-ahead log would write it twice.
 # Ids are AUTOINCREMENT wherever a cursor points at them: plain row ids are reused once a table empties.
 _SCHEMA = """
 PRAGMA page_size = 16384;
 PRAGMA locking_mode = EXCLUSIVE;
-PRAGMA journal_mode = WAL;
+PRAGMA journal_mode = PERSIST;
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 PRAGMA secure_delete = OFF;
-PRAGMA wal_autocheckpoint = 250;
 PRAGMA journal_size_limit = 8000000;
 BEGIN;
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;

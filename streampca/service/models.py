@@ -21,7 +21,7 @@ from streampca.service.spec import NAME_PATTERN, Spec
 from streampca.store.generations import Store
 
 log = logging.getLogger("streampca")
-_PARTS = (".zarr", ".inbox-wal", ".inbox")
+_PARTS = (".zarr", ".inbox-journal", ".inbox")
 
 
 class Models:
