@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streampca import SettingsError, StreamingPCA, load
+from streampca.updaters.krylov import Lanczos
+from streampca.updaters.summary import Frame
 from tests.helpers import assert_exact, peak_memory, run, svd
 
 pytestmark = pytest.mark.filterwarnings("ignore:svd made one pass", "ignore:Refining stopped")
@@ -76,6 +78,22 @@ def test_a_direction_that_every_merge_dropped_is_found(small_pieces):
     assert abs(one_pass.components_[0, -1]) < 0.1 < 0.99 < abs(refined.components_[0, -1])
     assert true_error(one_pass, data) <= one_pass.error_bound_
     assert true_error(refined, data) <= refined.error_bound_ <= 1e-4
+
+
+@pytest.mark.parametrize("k", [5, 16])
+@pytest.mark.parametrize("lead", [0.3, 1, 3])
+def test_exact_guesses_that_lack_a_direction_do_not_end_refining_early(k, lead):
+    width = 3000
+    true = np.concatenate([1 + lead * k / np.arange(1, 61), np.linspace(1, 0, width - 60)])
+    guesses = np.delete(np.eye(k + 17, width), k - 2, axis=0)
+    frame = Frame(np.ones(width), 1.0, np.zeros(width), true)
+    state = Lanczos.start(guesses, k + 24, frame.active, single=False)
+    for _ in range(20):
+        state = state.advance(mock.Mock(centred=(state.probes * true).copy), frame, 5 * (k + 24))
+        spectrum = state.spectrum(k, np.zeros(0), 0)
+        if spectrum.relative_error(k) <= 1e-4:
+            break
+    np.testing.assert_allclose(spectrum.values, true[:k], rtol=1e-4)
 
 
 def test_few_rows_of_very_many_columns_are_solved_exactly(cli):

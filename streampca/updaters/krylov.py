@@ -158,7 +158,9 @@ class Lanczos:
         estimates = []
         # The probes find no more of a cluster than there are of them, so more of it may hide at this level.
         crowded = reach[min(count + SPARE_PROBES, len(values) - 1)]
-        for leading in {min(count + spare, len(values) - 1) for spare in (0, SPARE_PROBES, 3 * SPARE_PROBES)}:
+        # The margin counts from the top of the rest, and only the upper Ritz values of a shallow basis are near that.
+        upper = min(max(self.depth * (count + SPARE_PROBES + RANDOM_PROBES) // 4, count), len(values) - 1)
+        for leading in {min(count + spare, upper) for spare in (0, SPARE_PROBES, 3 * SPARE_PROBES)}:
             rest = max(margin * reach[leading:].max(), crowded)
             if leading < len(ceilings):
                 rest = min(rest, ceilings[leading] + reach[leading] - values[leading])
