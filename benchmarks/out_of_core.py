@@ -70,4 +70,5 @@ def _repeat(path: Path, block: np.ndarray, shape: tuple[int, int]) -> None:
 
 
 def _fit(path: Path) -> Measured:
-    return command("fit", path, "-o", path.with_name("m.zarr"), "--overwrite", "--memory", "400MB")
+    runs = [command("fit", path, "-o", path.with_name("m.zarr"), "--overwrite", "--memory", "400MB") for _ in range(3)]
+    return Measured(min(run.seconds for run in runs), max(run.peak for run in runs))

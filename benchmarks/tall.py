@@ -37,6 +37,7 @@ def run(folder: Path, report: Report) -> None:
         report.table(f"{shape} float32, k = {k}", HEADER, lines)
         report.at_most(f"{shape}: time over `X.T @ X`", ours.seconds / bare.seconds, 1.6)
         report.at_least(f"{shape}: speed over intelex", intelex.seconds / ours.seconds, 1.5)
+        report.at_least(f"{shape}: speed over intelex in large batches", tuned.seconds / ours.seconds, 1.5)
         report.at_least(f"{shape}: speed over `IncrementalPCA`", incremental.seconds / ours.seconds, 20)
         report.at_most(f"{shape}: error", ours.error(truth), 1e-5)
 

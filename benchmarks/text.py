@@ -42,9 +42,8 @@ def run(folder: Path, report: Report) -> None:
     settle()
     ours, bare = measure(contenders.streampca_fit, path, 10), measure(bare_read, path)
     lines = [["**streampca**, the whole fit", *ours.cells()], ["`pyarrow.csv.read_csv`, threaded", *bare.cells()]]
-    untidy = measure(
-        contenders.streampca_fit, folder / "untidy.csv", 10, {"passes": 1}
-    )  # refining for the gaps is no part of reading
+    # Refining for the gaps is no part of reading.
+    untidy = measure(contenders.streampca_fit, folder / "untidy.csv", 10, {"passes": 1})
     lines.insert(1, ["**streampca**, one pass over an untidy copy", *untidy.cells()])
     report.table(f"CSV, {ROWS:,} × {WIDTH} ({path.stat().st_size / 1e6:.0f} MB)", ["", "time", "peak memory"], lines)
     report.at_most("CSV: time over `read_csv`", ours.seconds / bare.seconds, 1.5)
