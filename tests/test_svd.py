@@ -68,6 +68,14 @@ def test_the_true_error_never_exceeds_the_bound(spectrum, seed, k, order, scalin
         assert pca.error_bound_ <= 1e-4
 
 
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-8])
+def test_the_bound_covers_scales_that_were_summed_in_float32(tolerance):
+    data = ((wide(600, 260, "steep", 0) + 3) * np.logspace(-3, 3, 260)).astype(np.float32)
+    with mock.patch("streampca.jobs.methods._WORTH_SINGLE", 0):
+        pca = StreamingPCA(15, method="svd", standardize=True, tolerance=tolerance, workers=1).fit(data)
+    assert true_error(pca, data, standardize=True) <= pca.error_bound_ <= tolerance
+
+
 def test_a_direction_that_every_merge_dropped_is_found(small_pieces):
     random = np.random.default_rng(0)
     data = np.zeros((6000, 300))

@@ -21,6 +21,7 @@ from streampca.store.snapshot import Record
 from streampca.updaters.exact import Exact, single_precision_may_do
 from streampca.updaters.hebbian import Hebbian
 from streampca.updaters.krylov import RANDOM_PROBES, SPARE_PROBES
+from streampca.updaters.rounding import SINGLE_ROUNDING
 from streampca.updaters.summary import Summary, most_components
 from streampca.updaters.svd import Sketch
 
@@ -164,7 +165,8 @@ def _svd(job: Job) -> Choice:
     for rank in ranks:
         whole = job.rows is not None and job.rows < rank  # then nothing is dropped, and one pass is exact
         count = min(job.count, rank if whole else rank // 2) if job.fitting.open_ended else job.count
-        single = job.may_use_single and refines and not whole and (job.rows or 0) * job.width * 1000 >= _WORTH_SINGLE
+        large = (job.rows or 0) * job.width * 1000 >= _WORTH_SINGLE
+        single = job.may_use_single and refines and not whole and large and allows_single_moments(job.fitting)
         skimming = skims and not whole and not (job.stored and any(entry.tail for entry in job.stored.sources))
         try:
             need = partial(_first_pass_needs, job, rank, count, single, skimming)
@@ -178,6 +180,11 @@ def _svd(job: Job) -> Choice:
             break
     blank = Sketch.empty(job.width, rank, standardize=job.fitting.standardize)
     return Choice("svd", rank, blank, plan, replace(intake, single=single, sparse=skimming))
+
+
+def allows_single_moments(fitting: Fitting) -> bool:
+    """Refining keeps the first pass's means and scales, so their rounding must be well inside the tolerance."""
+    return fitting.tolerance >= 10 * SINGLE_ROUNDING
 
 
 def _first_pass_needs(job: Job, rank: int, count: int, single: bool, skimming: bool, gaps: bool) -> Needs:

@@ -21,6 +21,7 @@ from streampca.updaters.exact import Exact
 from streampca.updaters.gaussian import Expectation, Gaussian
 from streampca.updaters.hebbian import Hebbian
 from streampca.updaters.krylov import Lanczos
+from streampca.updaters.rounding import SINGLE_ROUNDING
 from streampca.updaters.summary import Frame, Summary, frame_of, solve, wanted
 from streampca.updaters.svd import Filler, Sketch
 
@@ -162,6 +163,8 @@ class Refiner:
             state, resumed = state.advance(with_tails(record, products), frame, most), None
             del blank, start, products
             spectrum = state.spectrum(count, ceilings[:0] if filler else ceilings, mean_size)
+            if self._has_single_moments and not state.single and spectrum.errors is not None:
+                spectrum = replace(spectrum, errors=spectrum.errors + SINGLE_ROUNDING * spectrum.values)
             model = solve(sketch, rows, settings, spectrum)
             converged = spectrum.relative_error(len(model.components)) <= settings.tolerance
             if converged or state.passes + 1 >= self._most_passes:
@@ -176,6 +179,13 @@ class Refiner:
         return self._result(
             summary, model.aligned(self.first.anchor), state.passes + 1, "tolerance" if converged else "passes"
         )
+
+    @property
+    def _has_single_moments(self) -> bool:
+        """Whether the scales or the mean that the variances depend on may have been summed in float32."""
+        settings = self.first.record.settings
+        single = any(source.dtype == np.float32 for source in self._sources)
+        return single and methods.allows_single_moments(settings) and (settings.standardize or not settings.center)
 
     def _single_will_do(self, frame: Frame, values: np.ndarray | None, mean_size: float) -> bool:
         sizes = (frame.diagonal * frame.scale**2)[frame.active]
