@@ -115,6 +115,9 @@ def test_flags_override_the_layout():
         ("a\tb\n1,234\t5\n987\t6\n", "--decimal"),
         ("a,b\n1,2\n3,12.5 kg\n4,5\n", "x.csv, line 3: '12.5 kg' in column 'b'"),
         ("a,b\n1,2.5 kg\n3,12.5 kg\n4,5 kg\n", "x.csv, line 2: '2.5 kg' in column 'b'"),
+        ("a,b\n1,(2.5)\n3,(1.5)\n4,5\n", r"line 2: '\(2.5\)' in column 'b'"),
+        ("a,b\n1,25-\n3,15-\n4,5\n", "line 2: '25-' in column 'b'"),
+        ("a,b\n1,-$2.50\n3,-$1.50\n4,5\n", r"line 2: '-\$2.50' in column 'b'"),
         ("a,b\r1,<0.01\r3,2\r4,5\r", "x.csv, line 2: '<0.01' in column 'b'"),
         ("a\tb\tc\nabout 1.5\t2\t3\n3\t2\t1\n4\t5\t2\n", "line 2: 'about 1.5'"),
         ("a b c\nabout 1.5 2 3\n3 2 1\n4 5 2\n", "line 2: it has 4 fields"),
@@ -285,6 +288,13 @@ def test_sheets():
     for flags in ({"variable": "tall"}, {"variable": "wide", "transpose": True}):
         names, _, rows = read(None, "x.xlsx", **flags)
         assert (names, rows.tolist()) == (["a", "b"], ROWS)
+
+
+def test_a_title_does_not_make_decimal_commas_separators():
+    title = b"A test of the new pump at the old plant\n"
+    text = title + b"a  b\n441,26  -3,85\n5,72  -1,00\n1,42  -2,68\n-3,46  Bad\n-1,43  Bad\n"
+    names, _, rows = read(text)
+    assert (names, rows[0].tolist()) == (["a", "b"], [441.26, -3.85])
 
 
 @st.composite

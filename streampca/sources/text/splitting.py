@@ -61,9 +61,10 @@ def find_separator(lines: Sequence[str]) -> str:
         by_tabs, by_blanks = ({len(line.lstrip("#").split(mark)) for line in tried} for mark in ("\t", None))
         if len(by_blanks) == 1 < len(by_tabs):
             return ALIGNED
-    tokens = (token for line in tried[len(tried) // 2 :] for token in line.split() if best in token or best == "\t")
+    lower = tried[len(tried) // 2 :]  # below any title, whose words would count against blanks
+    tokens = (token for line in lower for token in line.split() if best in token or best == "\t")
     only_in_numbers = all(ANY_NUMBER.fullmatch(token) for token in tokens)
-    return ALIGNED if only_in_numbers and _score(tried, ALIGNED) > scores[best] + 0.2 else best
+    return ALIGNED if only_in_numbers and _score(lower, ALIGNED) > _score(lower, best) + 0.2 else best
 
 
 def _score(lines: Sequence[str], separator: str) -> float:
