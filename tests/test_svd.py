@@ -76,6 +76,13 @@ def test_the_bound_covers_scales_that_were_summed_in_float32(tolerance):
     assert true_error(pca, data, standardize=True) <= pca.error_bound_ <= tolerance
 
 
+@pytest.mark.parametrize("seed", [5, 14])
+def test_the_bound_allows_for_directions_that_only_the_residuals_show(seed):
+    data = wide(600, 260, "power", seed) + 3
+    pca = StreamingPCA(1, method="svd", center=False, workers=1).fit(scipy.sparse.csr_array(data))
+    assert true_error(pca, data, center=False) <= pca.error_bound_ <= 1e-4
+
+
 def test_a_direction_that_every_merge_dropped_is_found(small_pieces):
     random = np.random.default_rng(0)
     data = np.zeros((6000, 300))

@@ -140,18 +140,25 @@ class Lanczos:
         """Nyström's factor of the centred covariance, which never exceeds it, in the frame's units."""
         along = self.basis @ frame.mean_row
         values, mixes = leading_eigenpairs(self.projected - np.outer(along, along), rank)
-        kept = values > (1e-5 if self.single else 1e-12) * self.projected.max()
+        kept = values > self._noise_floor
         mixes = mixes[kept] / np.sqrt(values[kept])[:, None]
         factor: Matrix = mixes @ self.projected @ self.basis
         factor += mixes @ self.coupling.T @ self.probes
         factor -= np.outer(mixes @ along, frame.mean_row)
         return factor
 
+    @property
+    def _noise_floor(self) -> float:
+        return (1e-5 if self.single else 1e-12) * float(self.projected.max())
+
     def _upper_estimates(self, values: Vector, residuals: Matrix, count: int, ceilings: Vector) -> Vector:
         """If no variance outside the leading p Ritz vectors exceeds μ, then A ⪯ [[Θ, Rᵀ], [R, μI]]."""
         if len(self.probes) == 0:  # the basis is an invariant subspace, random directions and all
             return values[:count].copy()
-        reach = values + np.linalg.norm(residuals, axis=0)
+        lengths = np.linalg.norm(residuals, axis=0)
+        reach = values + lengths
+        # A covariance has no negative variance, so the probes hold one of at least r²/θ.
+        implied = quotient(lengths**2, values + self._noise_floor).max()
         # A direction this far above the rest would have grown out of the random probes by now (Chebyshev).
         hidden = math.acosh(2 * math.sqrt(max(self.basis.shape[1] / RANDOM_PROBES, 1)))
         margin = (1 + math.cosh(hidden / self.depth)) / 2
@@ -161,7 +168,7 @@ class Lanczos:
         # The margin counts from the top of the rest, and only the upper Ritz values of a shallow basis are near that.
         upper = min(max(self.depth * (count + SPARE_PROBES + RANDOM_PROBES) // 4, count), len(values) - 1)
         for leading in {min(count + spare, upper) for spare in (0, SPARE_PROBES, 3 * SPARE_PROBES)}:
-            rest = max(margin * reach[leading:].max(), crowded)
+            rest = max(margin * max(reach[leading:].max(), implied), crowded)
             if leading < len(ceilings):
                 rest = min(rest, ceilings[leading] + reach[leading] - values[leading])
             coupled = residuals[:, :leading]
