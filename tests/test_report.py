@@ -147,6 +147,37 @@ def test_odd_models_have_reports(estimator, rows):
     assert "NaN" not in report.html().partition("</main>")[0]
 
 
+def test_sentences_count_only_the_rows_that_were_judged():
+    rows = frame(1000)
+    monitor = Monitor(where="s0>0").fit(rows)
+    rows.iloc[:100, 0], rows.iloc[200:230, 2] = -1, rows.iloc[200:230, 2] + 500
+    first, second, *_ = monitor.report(rows).sentences
+    assert first.startswith(f"Of 900 rows judged, {monitor.monitor(rows).alarm.sum()} alarmed")
+    assert second == "That leaves out 100 idle rows."
+    silent = Monitor().fit(frame(1000)).report(frame(1000) * np.nan).sentences
+    assert silent[0].startswith("Of 0 rows judged")
+    assert silent[1] == "That leaves out 1,000 empty rows."
+
+
+def test_the_episode_that_is_named_has_the_most_alarms_and_a_numbered_cause():
+    rows = plant(1000, 0, width=6, causes=2)
+    monitor = Monitor(false_alarms=0.002).fit(rows)
+    rows[[100, 101, 102, *range(110, 160, 8)], 1] += 50  # longer, but with fewer alarms
+    rows[500:520, 4] += 50
+    expected = "The one with the most alarms runs from row 501 to row 520, and points to column 4."
+    assert monitor.report(rows).sentences[1] == expected
+
+
+def test_sentences_allow_for_lags_and_for_no_centring():
+    rows = frame()
+    rows.iloc[100, 1] = np.nan
+    assert StreamingPCA(2, lags=2).fit(rows).report().sentences[-1] == "The table had 1 gap."
+    first, second = StreamingPCA(1, center=False).fit(frame()).report().sentences
+    squares = np.linalg.svd(frame(), compute_uv=False) ** 2
+    assert first.endswith("columns, not centred.")
+    assert f"holds {squares[0] / squares.sum():.1%} of the squares about zero." in second
+
+
 def test_mistakes_are_explained(cli):
     frame().to_csv("x.csv", index=False)
     frame(width=3).to_csv("narrow.csv", index=False)

@@ -10,7 +10,7 @@ import numpy as np
 
 from streampca.analyses.episodes import Episode
 from streampca.blocks import Table, Vector
-from streampca.report.figure import BLUE, INK, ORANGE, RED, Figure, Spec, axis, layout, literal, numbers
+from streampca.report.figure import BLUE, INK, ORANGE, RED, Figure, Spec, axis, column_name, layout, literal, numbers
 from streampca.report.loadings import named_bars
 from streampca.report.thinning import Peaks
 from streampca.report.times import timeline
@@ -94,5 +94,5 @@ def _episode_marks(rows: Table, x: Table, episodes: Sequence[Episode]) -> tuple[
             named.append(share)
             place = {"x": x[start], "y": 1, "yref": "paper", "xanchor": "right" if share > 0.3 else "left"}
             look = {"showarrow": False, "yanchor": "top", "bgcolor": "rgba(255,255,255,0.8)"}
-            notes.append({"text": literal(episode.causes[0], 28), **place, **look})
+            notes.append({"text": literal(column_name(episode.causes[0]), 28), **place, **look})
     return shapes, notes

@@ -99,10 +99,11 @@ def report_of(
     model = replace(model, whiten=False) if model.contingency else model  # its map is in principal coordinates
     seen = survey(record, model, sources, steps_for(record, reading), color, budget, reporter) if sources else None
     origin = f"The rows of {listed((shortened(Path(source.name).name) for source in sources), 3)}." if sources else ""
+    lagged = " A name that ends in [-2] stands for its reading two rows earlier." if record.settings.lags else ""
     sections = [
         *_opening(record, model, seen, origin),
         Section("Components", [scree(model, findings.quantity(record))]),
-        Section("Loadings", loadings(record, model), "How much each column counts in each component."),
+        Section("Loadings", loadings(record, model), f"How much each column counts in each component.{lagged}"),
         Section("Scores", score_figures(record, model, seen) if seen else [], origin),
         Section("Drift", drift(record.drift)),
     ]
@@ -122,10 +123,10 @@ def _opening(record: Record, model: Model, seen: Survey | None, origin: str) -> 
 
 
 def _alarm_sections(seen: Survey, alarms: Alarms, origin: str) -> list[Section]:
-    lines = [findings.episode_line(each) for each in sorted(alarms.longest, key=lambda episode: episode.number)]
-    cut = f"The {len(lines)} longest of {alarms.episodes:,} episodes are shaded and listed."
+    lines = [findings.episode_line(each) for each in sorted(alarms.worst, key=lambda episode: episode.number)]
+    cut = f"Of {alarms.episodes:,} episodes, the {len(lines)} with the most alarms are shaded and listed."
     return [
-        Section("Control charts", control.control_charts(alarms.peaks, alarms.longest, seen.date_order), origin),
+        Section("Control charts", control.control_charts(alarms.peaks, alarms.worst, seen.date_order), origin),
         Section(
             "Episodes and causes",
             [control.causes(alarms.blamed)] if alarms.blamed else [],

@@ -84,6 +84,15 @@ def shortened(text: str, limit: int = LONGEST_TEXT) -> str:
     return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
 
 
+def column_name(name: str) -> str:
+    """A bare number would be read as a count or a value.
+
+    >>> column_name("50"), column_name("flow")
+    ('column 50', 'flow')
+    """
+    return f"column {name}" if name.replace(".", "", 1).isdecimal() else name
+
+
 def literal(text: str, limit: int = LONGEST_TEXT) -> str:
     """Plotly reads tags in any text, and in a notebook TeX too. This keeps a user's text as it is.
 

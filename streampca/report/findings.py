@@ -12,7 +12,7 @@ from streampca.errors import counted, listed
 from streampca.jobs.binding import columns_of
 from streampca.jobs.describe import variance_split
 from streampca.model import Model
-from streampca.report.figure import shortened
+from streampca.report.figure import column_name, shortened
 from streampca.report.loadings import is_mapped, strongest_sensors
 from streampca.report.survey import Alarms, Survey
 from streampca.store.snapshot import Record
@@ -38,9 +38,9 @@ def sentences(record: Record, model: Model, survey: Survey | None) -> Iterator[s
 def about_model(record: Record, model: Model) -> Iterator[str]:
     lags = record.settings.lags or 0
     width = counted(int(model.analysed.sum()) // (lags + 1), "column")
-    traits = (", standardized" if record.settings.standardize else "") + (
-        f", with {counted(lags, 'lag')}" if lags else ""
-    )
+    traits = ", standardized" if record.settings.standardize else ""
+    traits += "" if record.settings.center else ", not centred"
+    traits += f", with {counted(lags, 'lag')}" if lags else ""
     unfinished = "" if record.complete else " Its fit has not finished."
     yield f"The model stands for {counted(model.rows, 'row')} of {width}{traits}.{unfinished}"
     yield from _about_analysis(record, model)
@@ -55,7 +55,7 @@ def about_model(record: Record, model: Model) -> Iterator[str]:
     lopsided = np.abs(model.components[0]).max() ** 2 > _DOMINANT and shares[0] > 0.5 and len(record.columns) > 2
     if lopsided and not record.settings.standardize and quantity(record) == "variance":
         yield "That one column outweighs the others. If their units differ, fit again with --standardize."
-    if gaps := int(model.missing[model.observed].sum()):
+    if gaps := int((model.missing * model.observed)[: len(model.missing) // (lags + 1)].sum()):  # lags repeat them
         yield f"The table had {counted(gaps, 'gap')}."
 
 
@@ -80,6 +80,8 @@ def quantity(record: Record) -> str:
     """What the components share out."""
     if record.settings.constrained:
         return "explained variance" if record.settings.explain_by else "remaining variance"
+    if not record.settings.center:
+        return "squares about zero"
     return "inertia" if record.settings.analysis == "correspondence" else "variance"
 
 
@@ -87,36 +89,52 @@ def leading_columns(record: Record, model: Model, index: int) -> list[str]:
     component = model.components[index]
     places = strongest_sensors(record, component, 3)
     sensors = columns_of(record).names
-    names = [
-        sensors[place % len(sensors)] for place in places if abs(component[place]) >= abs(component[places[0]]) / 2
-    ]
-    return [shortened(name) if record.named else f"column {name}" for name in names]
+    least = np.abs(component[places]).max(initial=0) / 2
+    return [column_name(sensors[place % len(sensors)]) for place in places if abs(component[place]) >= least]
 
 
 def _about_alarms(survey: Survey, alarms: Alarms, false_alarms: float) -> Iterator[str]:
-    judged = survey.rows - alarms.idle
-    idle = f" Another {alarms.idle:,} were idle." if alarms.idle else ""
     yield (
-        f"Of {counted(judged, 'row')} judged, {alarms.count:,} alarmed ({alarms.count / max(judged, 1):.1%}, where "
-        f"normal operation gives about {100 * false_alarms:g}%), with {counted(alarms.episodes, 'episode')}.{idle}"
+        f"Of {counted(alarms.judged, 'row')} judged, {alarms.count:,} alarmed ({_rate(alarms)}, where "
+        f"normal operation gives about {100 * false_alarms:g}%), with {counted(alarms.episodes, 'episode')}."
     )
-    if alarms.longest:
-        worst = alarms.longest[0]
-        subject = "That episode" if alarms.episodes == 1 else "The longest"
-        yield f"{subject} runs from {' to '.join(span_of(worst))}, and points to {in_words(worst.causes)}."
+    yield from _about_unjudged(survey, alarms)
+    if alarms.worst:
+        worst = alarms.worst[0]
+        subject = "That episode" if alarms.episodes == 1 else "The one with the most alarms"
+        yield f"{subject} runs from {' to '.join(span_of(worst))}, and points to {_causes_of(worst)}."
 
 
 def _about_outliers(survey: Survey, alarms: Alarms) -> Iterator[str]:
-    judged = survey.rows - alarms.idle
-    yield f"Outliers: {alarms.count:,} of the {counted(judged, 'row')} read ({alarms.count / max(judged, 1):.1%})."
+    yield f"Outliers: {alarms.count:,} of the {counted(alarms.judged, 'row')} judged ({_rate(alarms)})."
+    yield from _about_unjudged(survey, alarms)
     if alarms.blamed:
         yield f"The column most often behind them is {shortened(alarms.blamed.most_common(1)[0][0])}."
+
+
+def _about_unjudged(survey: Survey, alarms: Alarms) -> Iterator[str]:
+    counts = {"idle": alarms.idle, "empty": survey.rows - alarms.judged - alarms.idle}
+    if kinds := [counted(count, f"{kind} row") for kind, count in counts.items() if count]:
+        yield f"That leaves out {in_words(kinds)}."
+
+
+def _rate(alarms: Alarms) -> str:
+    """
+    >>> _rate(Alarms(count=3, judged=10**7)), _rate(Alarms(count=1, judged=3))
+    ('0.00003%', '33.3%')
+    """
+    percent = 100 * alarms.count / max(alarms.judged, 1)
+    return f"{np.format_float_positional(percent, 2 if percent < 10 else 3, fractional=False, trim='-')}%"
+
+
+def _causes_of(episode: Episode) -> str:
+    return in_words(map(column_name, episode.causes))
 
 
 def episode_line(episode: Episode) -> tuple[str, ...]:
     """Its number, causes, alarms, start and end."""
     number = f"{episode.number:,}{'' if episode.cleared else ' (open)'}"
-    return number, in_words(episode.causes), f"{episode.alarms:,}", *span_of(episode)
+    return number, _causes_of(episode), f"{episode.alarms:,}", *span_of(episode)
 
 
 def span_of(episode: Episode) -> tuple[str, str]:

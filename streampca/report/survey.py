@@ -43,15 +43,16 @@ class Alarms:
 
     peaks: Peaks = field(default_factory=Peaks)
     count: int = 0
+    judged: int = 0
     idle: int = 0
     blamed: Counter[str] = field(default_factory=Counter)  # how often each sensor was the first cause
     episodes: int = 0
-    longest: list[Episode] = field(default_factory=list)
+    worst: list[Episode] = field(default_factory=list)  # those with the most alarms
 
     def note(self, ended: Iterable[Episode]) -> None:
         new = list(ended)
         self.episodes += len(new)
-        self.longest = heapq.nlargest(_MOST_EPISODES, [*self.longest, *new], key=lambda episode: episode.alarms)
+        self.worst = heapq.nlargest(_MOST_EPISODES, [*self.worst, *new], key=lambda episode: episode.alarms)
 
 
 @dataclass
@@ -181,6 +182,7 @@ def _add(
         events = watch.feed(block, partial(monitor.time_label, block, times), verdicts).events
         alarms.note(episode for episode in events if episode.cleared)
         alarms.count += int(verdicts.alarm.sum())
+        alarms.judged += int((verdicts.alarm | ~np.isnan(verdicts.t2)).sum())
         alarms.idle += int(verdicts.idle.sum())
         alarms.blamed.update(each.partition("; ")[0] for each in verdicts.causes[verdicts.alarm])
         alarms.peaks.add(columns, lambda places: taken(columns, places) | {"time": _times(block, times, places)})
