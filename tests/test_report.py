@@ -178,6 +178,42 @@ def test_sentences_allow_for_lags_and_for_no_centring():
     assert f"holds {squares[0] / squares.sum():.1%} of the squares about zero." in second
 
 
+@pytest.mark.parametrize("color", ["s1", "day"])
+def test_rows_with_no_value_to_colour_by_are_grey(color):
+    rows = frame().assign(day=pd.date_range("2025-01-01", periods=300))
+    pca = StreamingPCA(2).fit(frame())
+    rows.loc[[3, 7], color] = None
+    shaded, blank = pca.report(rows, color=color).figures["scores"].data
+    assert len(shaded.marker.color) == 298
+    np.testing.assert_allclose(blank.x, pca.transform(rows.drop(columns="day"))[[3, 7], 0], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("index", "title", "second"),
+    [
+        (
+            pd.date_range("2025-06-01 12:00", periods=300, freq="h", tz="Europe/Berlin"),
+            "time (UTC)",
+            "2025-06-01 11:00",
+        ),
+        (pd.period_range("2000-01", periods=300, freq="M"), "time", "2000-02-01"),
+        (pd.MultiIndex.from_product([["a"], pd.date_range("2025-01-01", periods=300)]), "time", "2025-01-02"),
+        (pd.date_range("2025-01-01", periods=300, freq="20us"), "row", 2),
+        (pd.Index([b"\xff"] * 300), "row", 2),
+    ],
+)
+@pytest.mark.parametrize("rows", [frame(), pd.DataFrame(table())])
+def test_any_index_gives_a_true_axis(rows, index, title, second):
+    chart = Monitor().fit(rows).report(rows.set_axis(index)).figures["t2"]
+    assert (chart.layout.xaxis.title.text, chart.data[0].x[1]) == (title, second)
+
+
+def test_times_that_span_centuries_are_shaded_in_order():
+    rows = frame().set_index(pd.date_range("1720-01-01", periods=300, freq="YS"))
+    marker = StreamingPCA(2).fit(rows).report(rows).figures["scores"].data[0].marker
+    np.testing.assert_allclose(marker.color, np.linspace(0, 1, 300), atol=1e-4)
+
+
 def test_mistakes_are_explained(cli):
     frame().to_csv("x.csv", index=False)
     frame(width=3).to_csv("narrow.csv", index=False)

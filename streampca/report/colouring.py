@@ -9,10 +9,24 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streampca.blocks import Table, Vector
-from streampca.report.figure import BLUE, GREEN, GREY, INK, ORANGE, PINK, RED, SKY, Spec, colour_bar, literal, numbers
+from streampca.report.figure import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+    Spec,
+    colour_bar,
+    literal,
+    numbers,
+    shortened,
+)
 from streampca.report.survey import Survey
 from streampca.report.thinning import Rows
-from streampca.report.times import moments, written
+from streampca.report.times import moments, time_title, written
 
 # Each group has a shape of its own too, so that colour is never the only difference.
 _COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, INK, "#999933", "#882255", "#332288", "#44aa99", "#8c510a")
@@ -28,21 +42,31 @@ class Colouring:
     by: str
     groups: list[tuple[str, Table]] = field(default_factory=list)  # each name, with which rows have it
     shades: Vector | None = None
-    ticks: Spec = field(default_factory=dict)
+    bar: Spec | None = None  # for shades that are not plain numbers
 
     def traces(self, x: Vector, y: Vector, names: list[str], opacity: float = 0.75) -> list[Spec]:
         marker = {"size": 8 if len(x) <= 200 else 5, "opacity": opacity}
+
+        def some(rows: Table, look: Spec) -> Spec:
+            return points(x[rows], y[rows], np.array(names, object)[rows].tolist(), marker | look)
+
         if self.shades is not None:
-            scale = {"color": numbers(self.shades), "colorscale": "Viridis"}
-            return [points(x, y, names, marker | scale | {"colorbar": colour_bar(self.by, **self.ticks)})]
+            known = np.isfinite(self.shades)
+            scale = {"color": numbers(self.shades[known], 9), "colorscale": "Viridis"}
+            blank = [] if known.all() else [some(~known, {"color": GREY, "symbol": "circle-open"})]
+            return [some(known, scale | {"colorbar": self.bar or colour_bar(self.by)}), *blank]
         styles = [*zip(_COLOURS, _SHAPES, strict=True), (GREY, "circle-open")]
         return [
-            points(
-                x[rows], y[rows], np.array(names, object)[rows].tolist(), marker | {"color": colour, "symbol": shape}
-            )
+            some(rows, {"color": colour, "symbol": shape})
             | {"name": literal(name or "(blank)", 28), "showlegend": True}
             for (name, rows), (colour, shape) in zip(self.groups, styles, strict=False)
         ]
+
+    @property
+    def wording(self) -> str:
+        by = self.by if self.by in ("row", "time") else f"the column {shortened(self.by)}"
+        blank = self.shades is not None and not np.isfinite(self.shades).all()
+        return f"coloured by {by}{', and grey where that is blank' if blank else ''}"
 
     @property
     def layout(self) -> Spec:
@@ -102,10 +126,13 @@ def _by_number(name: str, texts: Table) -> Colouring | None:
 
 
 def _by_time(name: str, texts: Table, order: str | None) -> Colouring | None:
-    if (times := moments(texts, order)) is None or times.min() == times.max():
+    known = texts != ""
+    if (times := moments(texts[known], order)) is None or times.min() == times.max():
         return None
     span, shares = times.max() - times.min(), np.linspace(0, 1, 5)
     unit = "D" if span > np.timedelta64(8, "D") else "m" if span > np.timedelta64(8, "m") else "s"
     labels = written((times.min() + span * shares).astype(f"datetime64[{unit}]"))
     ticks = {"tickvals": shares.tolist(), "ticktext": [label.replace(" ", "<br>") for label in labels]}
-    return Colouring(name, shades=(times - times.min()) / span, ticks=ticks)
+    shades = np.full(len(texts), np.nan)
+    shades[known] = (times - times.min()) / span
+    return Colouring(name, shades=shades, bar=colour_bar(time_title(texts[known], name), **ticks))

@@ -13,7 +13,7 @@ from streampca.blocks import Table, Vector
 from streampca.report.figure import BLUE, INK, ORANGE, RED, Figure, Spec, axis, column_name, layout, literal, numbers
 from streampca.report.loadings import named_bars
 from streampca.report.thinning import Peaks
-from streampca.report.times import timeline
+from streampca.report.times import time_title, timeline
 
 _STATISTICS = {
     "t2": ("T²", "how far each row is from the centre, along the usual ways of varying"),
@@ -52,7 +52,7 @@ def control_charts(peaks: Peaks, episodes: Sequence[Episode], date_order: str | 
                 hovertemplate="%{x}: %{y:.4g}<br>%{text}",
             ),
         ]
-        across = axis("time", type="date") if times else axis("row")
+        across = axis(time_title(rows["time"]), type="date") if times else axis("row")
         up = axis(f"{symbol} (log scale)", type="log", tickformat=",~g", dtick=_log_ticks(np.append(values, limit)))
         frame = layout(across, up, height=290, showlegend=True, shapes=shapes, annotations=notes)
         caption = " ".join([*(["Episodes are shaded."] if shapes else []), *([thinned] if peaks.width > 1 else [])])

@@ -19,11 +19,16 @@ class LabelledFrame(FrameSource):
 
     def __init__(self, frame: Any) -> None:
         super().__init__(frame)
-        if self.header.named and frame.index.nlevels == 1 and type(frame.index).__name__ != "RangeIndex":
-            names = distinct([*self.header.names, str(frame.index.name or "index")])
-            self._frame = frame.copy(deep=False)
-            self._frame[names[-1]] = frame.index
-            self.header = Header(names, True, frozenset({len(names) - 1}))
+        if type(frame.index).__name__ == "RangeIndex":
+            return
+        names = distinct([*self.header.names, *(str(name or "index") for name in frame.index.names)])
+        added = range(frame.shape[1], len(names))
+        self._frame = frame.copy(deep=False)
+        self._frame.columns = self.header.names
+        for level, place in enumerate(added):
+            labels = frame.index.get_level_values(level)
+            self._frame[names[place]] = labels.to_timestamp() if hasattr(labels, "to_timestamp") else labels
+        self.header = Header(names, self.header.named, frozenset(added))
 
     def label_type(self, index: int) -> Any:
         return self._labels(index, 0, 1).type
@@ -38,4 +43,7 @@ class LabelledFrame(FrameSource):
 
     def _labels(self, index: int, start: int, stop: int) -> Any:
         cells = self._frame.iloc[start:stop, index]
-        return pa.array(cells if cells.dtype.kind in "biufM" else cells.astype("string"))
+        try:
+            return pa.array(cells if cells.dtype.kind in "biufM" else cells.astype("string"))
+        except UnicodeError:  # such as the bytes of a digest
+            return pa.array(list(map(ascii, cells)))

@@ -22,12 +22,11 @@ from streampca.report.figure import (
     layout,
     literal,
     numbers,
-    shortened,
 )
 from streampca.report.loadings import is_mapped, strongest_sensors
 from streampca.report.survey import MOST_IN_DENSITY, Survey
 from streampca.report.thinning import Rows
-from streampca.report.times import timeline
+from streampca.report.times import time_title, timeline
 from streampca.store.snapshot import Record
 
 _BINS = 100
@@ -41,8 +40,7 @@ def score_figures(record: Record, model: Model, survey: Survey) -> list[Figure]:
         return []
     rows = survey.sample.rows()
     colours, count = colouring(survey, rows), rows["scores"].shape[1]
-    by = colours.by if colours.by in ("row", "time") else f"the column {shortened(colours.by)}"
-    caption = f"{sampled(len(rows['row']), survey.scored)}, coloured by {by}."
+    caption = f"{sampled(len(rows['row']), survey.scored)}, {colours.wording}."
     if count == 1:
         traces = colours.traces(rows["row"], rows["scores"][:, 0], row_names(rows))
         frame = plane(model, **colours.layout)
@@ -110,7 +108,7 @@ def _over_time(model: Model, survey: Survey, rows: Rows) -> list[Figure]:
         common | {"name": component_title(model, index), "y": numbers(scores), "line": line | {"width": 1.3}}
         for index, (scores, line) in enumerate(zip(rows["scores"].T[:2], LINES, strict=False))
     ]
-    frame = layout(axis("time", type="date"), axis("score"), showlegend=True, height=300)
+    frame = layout(axis(time_title(rows["time"]), type="date"), axis("score"), showlegend=True, height=300)
     return [Figure("scores_in_time", "Scores over time", traces, frame, f"{sampled(len(times), survey.scored)}.", True)]
 
 

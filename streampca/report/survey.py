@@ -164,7 +164,7 @@ def _add(
         labels = np.empty((len(places), len(found.labels)), object)
         for index, name in enumerate(found.labels):
             fitted = seen.shade if name == found.color else None
-            labels[:, index] = _texts(block, name, places) if fitted is None else [f"{x:.9g}" for x in fitted[places]]
+            labels[:, index] = _texts(block, name, places) if fitted is None else _figures(fitted[places])
         return taken(columns, places) | {"labels": labels, "time": _times(block, times, places)}
 
     shown = (np.abs(scores) < 1e150).all(axis=1) & (True if block.kept is None else block.kept)
@@ -186,6 +186,10 @@ def _add(
         alarms.idle += int(verdicts.idle.sum())
         alarms.blamed.update(each.partition("; ")[0] for each in verdicts.causes[verdicts.alarm])
         alarms.peaks.add(columns, lambda places: taken(columns, places) | {"time": _times(block, times, places)})
+
+
+def _figures(values: Table) -> list[str]:
+    return ["" if np.isnan(value) else f"{value:.9g}" for value in values]
 
 
 def _times(block: Block, names: list[str], places: Table) -> Table:

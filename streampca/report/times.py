@@ -2,10 +2,23 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from streampca.blocks import Table
 from streampca.errors import InputError
+
+_OFFSET = re.compile(r":\d\d(?:[.,]\d+)?(?: ?[ap]m)? ?(?:utc|gmt)?[-+]\d\d:?(?:\d\d)?$", re.IGNORECASE)
+
+
+def time_title(texts: Table, name: str = "time") -> str:
+    """Times with an offset are drawn in UTC, so they differ from the labels that sentences quote.
+
+    >>> time_title(np.array(["2025-06-01 12:00:00+02:00"])), time_title(np.array(["2025-06-01"]))
+    ('time (UTC)', 'time')
+    """
+    return f"{name} (UTC)" if _OFFSET.search(texts[0]) else name
 
 
 def moments(texts: Table, order: str | None = None) -> Table | None:
@@ -20,6 +33,7 @@ def moments(texts: Table, order: str | None = None) -> Table | None:
         times = to_times(pa.table({"time": pa.array(texts.tolist(), pa.string())}), order).astype("datetime64[ns]")
     except InputError:
         return None
+    times = times.astype("datetime64[ms]")  # as fine as an axis can be; and centuries of nanoseconds overflow
     # Seconds since a run began, and times of day, are read as dates in 1970.
     return None if (times.astype("datetime64[Y]") == np.datetime64("1970")).all() else times
 
