@@ -214,6 +214,16 @@ def test_times_that_span_centuries_are_shaded_in_order():
     np.testing.assert_allclose(marker.color, np.linspace(0, 1, 300), atol=1e-4)
 
 
+@pytest.mark.parametrize("whiten", [False, True])
+def test_a_biplots_arrows_are_the_covariances_with_the_scores(whiten):
+    rows = frame()
+    pca = StreamingPCA(2, whiten=whiten).fit(rows)
+    notes = pca.report(rows).figures["biplot"].layout.annotations
+    tips = np.array([(note.x, note.y) for note in notes])
+    covariances = rows[[note.text for note in notes]].to_numpy().T @ pca.transform(rows)
+    np.testing.assert_allclose(tips / tips[0, 0], covariances / covariances[0, 0], 1e-6)
+
+
 def test_mistakes_are_explained(cli):
     frame().to_csv("x.csv", index=False)
     frame(width=3).to_csv("narrow.csv", index=False)

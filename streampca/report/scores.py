@@ -114,10 +114,12 @@ def _over_time(model: Model, survey: Survey, rows: Rows) -> list[Figure]:
 
 def _biplot(record: Record, model: Model, rows: Rows, colours: Colouring, caption: str) -> Figure:
     names, scores = record.columns, rows["scores"][:, :2]
-    # Each arrow is the column's covariance with the two standardized scores, stretched to suit the points.
-    arrows = model.components[:2].T * np.sqrt(model.explained_variance[:2])
-    chosen = _worth_an_arrow(record, model, arrows)
-    tips, reach = arrows[chosen], np.quantile(np.abs(scores), 0.99, axis=0)
+    deviations = np.sqrt(model.explained_variance[:2])
+    arrows = model.components[:2].T * deviations
+    chosen = _worth_an_arrow(record, arrows)
+    # A column's covariance with the scores points to the rows that are high in it, however the axes are stretched.
+    tips = arrows[chosen] * (1 if model.whiten else deviations)
+    reach = np.quantile(np.abs(scores), 0.99, axis=0)
     extent = np.abs(tips).max(axis=0)
     tips *= min((far / most for far, most in zip(reach, extent, strict=True) if far > 0 and most > 0), default=1)
     shafts = np.stack([0 * tips, tips, np.nan * tips], axis=1).reshape(-1, 2)
@@ -145,10 +147,10 @@ def _biplot(record: Record, model: Model, rows: Rows, colours: Colouring, captio
     )
 
 
-def _worth_an_arrow(record: Record, model: Model, arrows: Matrix) -> list[int]:
+def _worth_an_arrow(record: Record, arrows: Matrix) -> list[int]:
     """Of many columns, the strongest in each direction, since those that move together would hide the rest."""
     ranked = strongest_sensors(record, np.linalg.norm(arrows, axis=1), len(arrows))
-    across, up = model.components[:2, ranked]
+    across, up = arrows[ranked].T
     lengths = np.hypot(across, up)
     visible = lengths >= _SHORTEST * lengths.max()
     places, sectors = np.array(ranked)[visible], np.round(np.arctan2(up, across)[visible] / _SECTOR)
