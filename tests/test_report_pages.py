@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
+from scipy.spatial.distance import cdist, pdist
 
 from streampca import StreamingPCA
 from tests.browser import LINK, PHONE, SCRIPT, Visit
@@ -19,10 +20,16 @@ def assert_sound(visit):
     for figure in figures:
         assert figure.locator(".point, .js-line, .hm image").count()
         assert figure.locator(".xtitle").text_content()
+        assert middle(figure.locator(".xtitle"))[1] > middle(figure.locator(".xtick").first)[1] + 17
     assert visit.page.locator("main a, main script:not([type])").count() == 0
     assert not visit.overflows()
     assert visit.trouble == []
     visit.page.close()
+
+
+def middle(mark):
+    box = mark.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
 def test_a_baselines_report_shows_users_text_as_text(cli, browser):
@@ -59,6 +66,35 @@ def test_maps_name_their_points_on_a_phone(cli, browser, analysis, figure):
     cli("report", "m.zarr", "x.csv", "-o", "r.html")
     visit = Visit.report(browser, "r.html", PHONE)
     assert LINK in visit.texts(figure)
+    assert_sound(visit)
+
+
+def test_on_a_phone_a_correspondence_map_stands_upright_and_no_name_covers_a_point(cli, browser, shared):
+    cli.fit(shared / "ca/author.csv", "--analysis", "correspondence")
+    cli("report", "m.zarr", shared / "ca/author.csv", "-o", "r.html")
+    visit = Visit.report(browser, "r.html", PHONE)
+    figure = visit.figure("correspondence")
+    assert figure.locator(".ytitle").text_content() == "PC1 (40.9%)"
+    names = {name.text_content(): middle(name) for name in figure.locator(".textpoint:visible").all()}
+    assert len(names) >= 34  # of 12 rows and 26 columns
+    assert max(names, key=lambda name: names[name][1]) == "z"  # the lowest on PC1
+    points = [middle(point) for point in figure.locator(".scatterlayer .trace:last-child .point").all()]
+    assert pdist(list(names.values())).min() > 6
+    assert cdist(list(names.values()), points).min() > 6
+    assert_sound(visit)
+
+
+def test_both_control_charts_line_up_and_colours_leave_a_phone_its_width(cli, browser):
+    rows = pd.DataFrame(plant(900, 0, width=5, causes=2), columns=list("abcde"))
+    rows[:500].to_csv("normal.csv", index=False)
+    rows.loc[880:, "a"] += 1
+    rows.assign(time=pd.date_range("2025-01-01", periods=900, freq="min")).to_csv("x.csv", index=False)
+    cli("baseline", "normal.csv", "-o", "m.zarr", "-k", 2)
+    cli("report", "m.zarr", "x.csv", "-o", "r.html")
+    visit = Visit.report(browser, "r.html", PHONE)
+    t2, q = (visit.figure(name).locator(".js-line").first.bounding_box() for name in ("t2", "q"))
+    assert (t2["x"], t2["width"]) == pytest.approx((q["x"], q["width"]), abs=1)
+    assert visit.figure("scores").locator(".nsewdrag").bounding_box()["width"] > 280
     assert_sound(visit)
 
 

@@ -14,6 +14,7 @@ from streampca.report.figure import (
     GREEN,
     GREY,
     INK,
+    LEGEND,
     ORANGE,
     PINK,
     RED,
@@ -70,9 +71,10 @@ class Colouring:
 
     @property
     def layout(self) -> Spec:
-        """Room for a legend, which on a phone takes a line for each long name."""
+        """Room for a colour bar or a legend, which on a phone takes a line for each long name."""
         long = any(len(name) > 12 for name, _ in self.groups)
-        return {"showlegend": bool(self.groups), "height": 400 + (16 if long else 4) * len(self.groups)}
+        room = (16 if long else 4) * len(self.groups) or 40
+        return {"showlegend": bool(self.groups), "legend": LEGEND | {"itemsizing": "constant"}, "height": 400 + room}
 
 
 def points(x: Vector, y: Vector, names: list[str], marker: Spec) -> Spec:
@@ -129,7 +131,7 @@ def _by_time(name: str, texts: Table, order: str | None) -> Colouring | None:
     known = texts != ""
     if (times := moments(texts[known], order)) is None or times.min() == times.max():
         return None
-    span, shares = times.max() - times.min(), np.linspace(0, 1, 5)
+    span, shares = times.max() - times.min(), np.linspace(0.15, 0.85, 3)
     unit = "D" if span > np.timedelta64(8, "D") else "m" if span > np.timedelta64(8, "m") else "s"
     labels = written((times.min() + span * shares).astype(f"datetime64[{unit}]"))
     ticks = {"tickvals": shares.tolist(), "ticktext": [label.replace(" ", "<br>") for label in labels]}

@@ -19,6 +19,12 @@ _STATISTICS = {
     "t2": ("T²", "how far each row is from the centre, along the usual ways of varying"),
     "q": ("Q", "how far each row breaks the usual relations between sensors"),
 }
+# Plotly pads an axis where markers are near its end. Unseen ones do that to both charts, so that they line up.
+_LIMIT: Spec = {
+    "mode": "lines+markers",
+    "line": {"color": INK, "width": 1.2, "dash": "dash"},
+    "marker": {"size": 5, "opacity": 0},
+}
 _MOST_NAMED = 3
 _MOST_BLAMED = 12
 
@@ -39,9 +45,7 @@ def control_charts(peaks: Peaks, episodes: Sequence[Episode], date_order: str | 
         changes = np.flatnonzero((np.diff(limit, prepend=-1) != 0) | (np.diff(limit, append=-1) != 0))
         traces = [
             _trace(symbol, x, values, mode="lines", line={"color": BLUE, "width": 1}),
-            _trace(
-                "limit", x[changes], limit[changes], mode="lines", line={"color": INK, "width": 1.2, "dash": "dash"}
-            ),
+            _trace("limit", x[changes], limit[changes], **_LIMIT),
             _trace(
                 "alarm",
                 x[alarm],
@@ -55,6 +59,7 @@ def control_charts(peaks: Peaks, episodes: Sequence[Episode], date_order: str | 
         across = axis(time_title(rows["time"]), type="date") if times else axis("row")
         up = axis(f"{symbol} (log scale)", type="log", tickformat=",~g", dtick=_log_ticks(np.append(values, limit)))
         frame = layout(across, up, height=290, showlegend=True, shapes=shapes, annotations=notes)
+        frame["margin"]["l"] = 66  # alike in both, whatever their numbers
         caption = " ".join([*(["Episodes are shaded."] if shapes else []), *([thinned] if peaks.width > 1 else [])])
         figures.append(Figure(name, f"{symbol}: {meaning}", traces, frame, caption, wide=True))
     return figures

@@ -24,7 +24,7 @@ def correspondence_map(record: Record, model: Model, survey: Survey | None) -> F
     inertia = column_contributions(model)[:, :2] @ model.explained_variance[:2]
     chosen = strongest(np.where(model.observed, inertia, np.nan), _MOST_COLUMNS)
     columns, names = _flat(column_coordinates(model)[chosen]), [record.columns[place] for place in chosen]
-    marker = {"color": RED, "symbol": "triangle-up", "size": 8}
+    marker = {"color": RED, "symbol": "triangle-up", "size": 7}
     traces = [points(columns[:, 0], columns[:, 1], names, marker) | {"name": "columns", "showlegend": True}]
     named, names, everything = columns[:_MOST_NAMED], names[:_MOST_NAMED], columns
     colours = [RED] * len(names)
@@ -37,7 +37,7 @@ def correspondence_map(record: Record, model: Model, survey: Survey | None) -> F
         sample = survey.sample.rows()
         rows, labels = _flat(sample["scores"]), row_names(sample)
         few = len(rows) <= _MOST_NAMED
-        marker = {"color": BLUE, "size": 8 if few else 4, "opacity": 1 if few else 0.5}
+        marker = {"color": BLUE, "size": 7 if few else 4, "opacity": 1 if few else 0.5}
         traces.insert(0, points(rows[:, 0], rows[:, 1], labels, marker) | {"name": "rows", "showlegend": True})
         everything = np.vstack([columns, rows])
         if few and max(map(len, labels)) > _LONGEST_NAME:
@@ -48,9 +48,10 @@ def correspondence_map(record: Record, model: Model, survey: Survey | None) -> F
             named, names, colours = np.vstack([named, rows]), names + labels, colours + [BLUE] * len(rows)
         else:
             notes.append(f"{sampled(len(rows), survey.scored)}.")
-    traces.append(names_beside(named, names, colours, everything))
+    order = np.argsort(-np.hypot(*named.T))  # points near the middle say least, so their names give way
+    traces.append(names_beside(named[order], [names[at] for at in order], [colours[at] for at in order], everything))
     second = component_title(model, 1) if len(model.components) > 1 else "(the model has one component)"
-    frame = layout(axis(component_title(model, 0)), axis(second, scaleanchor="x"), showlegend=True, height=500)
+    frame = layout(axis(component_title(model, 0)), axis(second, scaleanchor="x"), showlegend=True, height=580)
     return Figure("correspondence", "Map of rows and columns", traces, frame, " ".join(notes), wide=True)
 
 

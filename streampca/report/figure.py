@@ -17,6 +17,7 @@ INK, GREY, RULE = "#1f2933", "#8b949e", "#e6e9ed"
 LONGEST_TEXT = 40
 
 Spec = dict[str, Any]
+LEGEND: Spec = {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"}
 LINES: tuple[Spec, ...] = (
     {"color": BLUE},
     {"color": ORANGE, "dash": "dash"},
@@ -48,7 +49,7 @@ def layout(x: Spec, y: Spec, **more: Any) -> Spec:
         "plot_bgcolor": "white",
         "hovermode": "closest",
         "showlegend": False,
-        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
+        "legend": LEGEND,
         **more,
     }
 
@@ -70,7 +71,12 @@ def component_title(model: Model, index: int) -> str:
 
 
 def colour_bar(title: str, **more: Any) -> Spec:
-    return {"title": {"text": literal(title), "side": "right"}, "thickness": 12, "outlinewidth": 0, **more}
+    """Above the plot, where a legend would be. Beside it, it would take half of a phone's width."""
+    # At y = 1 Plotly would move the title of the x axis up among its numbers.
+    place = {"orientation": "h", "x": 0, "xanchor": "left", "y": 0.999, "yanchor": "bottom", "ypad": 8}
+    size = {"len": 280, "lenmode": "pixels", "thickness": 8, "outlinewidth": 0}
+    heading = {"text": literal(title), "side": "top", "font": {"size": 12}}
+    return {"title": heading, "tickangle": 0, **place, **size, **more}
 
 
 def shortened(text: str, limit: int = LONGEST_TEXT) -> str:

@@ -174,7 +174,7 @@ def _map(grid: Grid, long_axes: list[str], values: Vector) -> Drawing:
     plain = {"showgrid": False, "zeroline": False}
     upright = {"autorange": "reversed"} if y is None else {}  # an image has its first row on top
     x_axis, y_axis = axis(_axis_title(grid, across), **plain), axis(_axis_title(grid, down), **plain, **upright)
-    return trace, layout(x_axis, y_axis, height=290, plot_bgcolor="#b8bec6"), " ".join(notes)
+    return trace, layout(x_axis, y_axis, height=330, plot_bgcolor="#b8bec6"), " ".join(notes)
 
 
 def _pooled(field: Table, step: int) -> Table:

@@ -10,9 +10,10 @@ from streampca.blocks import Matrix
 from streampca.report.figure import Spec, literal, numbers
 
 _LONGEST = 24
-_LETTER, _LINE = 0.009, 0.028  # as shares of a plot's width and height; on a narrow one the page hides more
+_LETTER, _LINE = 0.009, 0.028  # as shares of a plot's width and height; a page, which knows its size, places names anew
 # Where the middle of a name lies from its point, in halves of its width and height.
 _SIDES = {"top center": (0, 1.6), "bottom center": (0, -1.6), "middle right": (1.1, 0), "middle left": (-1.1, 0)}
+_SIDES |= {"top right": (1.1, 1.6), "top left": (-1.1, 1.6), "bottom right": (1.1, -1.6), "bottom left": (-1.1, -1.6)}
 
 
 def names_beside(places: Matrix, names: Sequence[str], colours: Sequence[str], every_point: Matrix) -> Spec:

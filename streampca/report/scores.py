@@ -97,7 +97,7 @@ def _density(model: Model, survey: Survey, other: int) -> Figure:
         f"The density of {survey.scored:,} rows, estimated from {len(crowd):,} of them. "
         f"The points are the {len(farthest['row'])} most unusual rows."
     )
-    return _against_first(other, [cells, far], plane(model, other, height=400), caption)
+    return _against_first(other, [cells, far], plane(model, other, height=440), caption)
 
 
 def _over_time(model: Model, survey: Survey, rows: Rows) -> list[Figure]:
