@@ -22,6 +22,7 @@ def test_from_no_model_to_a_fault_and_a_lost_connection_without_a_reload(browser
     rows = pd.DataFrame(plant(900, 0, width=6, causes=2), columns=[SCRIPT, LINK, *"abcd"])
     rows.loc[700:720, SCRIPT] += 30
     rows.loc[880:, LINK] += 30
+    rows["time"] = pd.date_range("2025-01-01 00:00:00.25", periods=900, freq="s").astype(str)
     with Service() as service:
         visit = Visit(browser, service.url)
         page, loads = visit.page, []
@@ -40,6 +41,7 @@ def test_from_no_model_to_a_fault_and_a_lost_connection_without_a_reload(browser
         for name in (SCRIPT, LINK):
             expect(page.locator("#alarms")).to_contain_text(name)
         expect(visit.figure("q").locator(".annotation-text").first).to_have_text(LINK)
+        expect(page.locator("#alarms").get_by_text("2025-01-01 00:11:40", exact=True)).to_be_visible()
         assert page.locator("main script, #figures a, #alarms a").count() == 0
 
         page.set_viewport_size(PHONE)

@@ -52,6 +52,12 @@ def add_dashboard(app: FastAPI, models: Models, *, needs_token: bool) -> None:
         return Response(to_json(content, inf_nan_mode="null"), headers=headers, media_type="application/json")
 
 
+def _cells(episode: Episode) -> list[str]:
+    """Times are to the second, and can wrap on a phone. The page says that they are in UTC."""
+    *cells, first, last = findings.episode_line(episode)
+    return [*cells, *(time[:19].replace("T", " ") for time in (first, last))]
+
+
 def _details(hosted: Hosted, status: dict[str, Any]) -> dict[str, Any]:
     if (snapshot := hosted.snapshot) is None:
         waiting = "its baseline is complete" if status["monitor"] else "it has learnt from its first rows"
@@ -61,7 +67,7 @@ def _details(hosted: Hosted, status: dict[str, Any]) -> dict[str, Any]:
     quiet = ["It has had no alarm episode."] if status["monitor"] and not episodes else []
     return {
         "remark": status["problem"] or " ".join([*findings.about_model(record, model), *quiet]),
-        "episodes": [{"cells": findings.episode_line(each), "open": not each.cleared} for each in episodes],
+        "episodes": [{"cells": _cells(each), "open": not each.cleared} for each in episodes],
         "figures": [
             vars(each) for each in live_figures(record, model, hosted.recent.rows(model, 0, MOST_ROWS), episodes)
         ],
