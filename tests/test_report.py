@@ -171,7 +171,7 @@ def test_the_episode_that_is_named_has_the_most_alarms_and_a_numbered_cause():
 def test_sentences_allow_for_lags_and_for_no_centring():
     rows = frame()
     rows.iloc[100, 1] = np.nan
-    assert StreamingPCA(2, lags=2).fit(rows).report().sentences[-1] == "The table had 1 gap."
+    assert StreamingPCA(2, lags=2).fit(rows).report().sentences[-1] == "The model's rows had 1 gap."
     first, second = StreamingPCA(1, center=False).fit(frame()).report().sentences
     squares = np.linalg.svd(frame(), compute_uv=False) ** 2
     assert first.endswith("columns, not centred.")
@@ -222,6 +222,12 @@ def test_a_biplots_arrows_are_the_covariances_with_the_scores(whiten):
     tips = np.array([(note.x, note.y) for note in notes])
     covariances = rows[[note.text for note in notes]].to_numpy().T @ pca.transform(rows)
     np.testing.assert_allclose(tips / tips[0, 0], covariances / covariances[0, 0], 1e-6)
+
+
+def test_empty_rows_are_not_drawn_as_average_ones():
+    rows = frame()
+    rows.iloc[10:] = np.nan
+    assert len(StreamingPCA(2).fit(frame()).report(rows).figures["scores"].data[0].x) == 10
 
 
 def test_mistakes_are_explained(cli):

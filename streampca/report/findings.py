@@ -56,7 +56,7 @@ def about_model(record: Record, model: Model) -> Iterator[str]:
     if lopsided and not record.settings.standardize and quantity(record) == "variance":
         yield "That one column outweighs the others. If their units differ, fit again with --standardize."
     if gaps := int((model.missing * model.observed)[: len(model.missing) // (lags + 1)].sum()):  # lags repeat them
-        yield f"The table had {counted(gaps, 'gap')}."
+        yield f"The model's rows had {counted(gaps, 'gap')}."
 
 
 def _about_analysis(record: Record, model: Model) -> Iterator[str]:

@@ -14,7 +14,7 @@ from streampca.analyses.correspondence import Cell, first_negative
 from streampca.analyses.episodes import Episode
 from streampca.analyses.judge import Verdicts
 from streampca.analyses.watch import Watch
-from streampca.blocks import Block, Table, dense
+from streampca.blocks import Block, Table, dense, is_sparse
 from streampca.errors import NoRowsError, SettingsError, listed
 from streampca.jobs import apply, binding, monitor
 from streampca.jobs.correspondence import negative_count
@@ -106,6 +106,8 @@ def survey(
     def look(block: Block) -> _Seen:
         with np.errstate(over="ignore", invalid="ignore"):
             scores = model.transform(block.values)[:, :DRAWN_SCORES].copy()
+        if not is_sparse(block.values):  # an empty row scores zero, and would pass for an average one
+            scores[~np.isfinite(block.values).any(axis=1)] = np.nan
         return _Seen(
             replace(block, values=scores),
             watch.baseline.verdicts(dense(block.values), block.kept) if watch else None,
