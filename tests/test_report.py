@@ -230,6 +230,14 @@ def test_empty_rows_are_not_drawn_as_average_ones():
     assert len(StreamingPCA(2).fit(frame()).report(rows).figures["scores"].data[0].x) == 10
 
 
+@pytest.mark.parametrize(("step", "anchor"), [("1h", "left"), ("-1h", "right")])
+def test_an_episodes_name_runs_into_the_chart_whichever_way_time_runs(step, anchor):
+    rows = frame().set_index(pd.date_range("2025-01-01", periods=300, freq=step))
+    monitor = Monitor().fit(rows)
+    rows.iloc[5:15, 2] += 100
+    assert monitor.report(rows).figures["q"].layout.annotations[0].xanchor == anchor
+
+
 def test_mistakes_are_explained(cli):
     frame().to_csv("x.csv", index=False)
     frame(width=3).to_csv("narrow.csv", index=False)

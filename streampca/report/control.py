@@ -23,7 +23,7 @@ _STATISTICS = {
 _LIMIT: Spec = {
     "mode": "lines+markers",
     "line": {"color": INK, "width": 1.2, "dash": "dash"},
-    "marker": {"size": 5, "opacity": 0},
+    "marker": {"size": 5, "color": "rgba(0,0,0,0)"},
 }
 _MOST_NAMED = 3
 _MOST_BLAMED = 12
@@ -94,7 +94,7 @@ def _episode_marks(rows: Table, x: Table, episodes: Sequence[Episode]) -> tuple[
         stop = min(int(np.searchsorted(rows, episode.last)), len(x) - 1)
         shade = {"fillcolor": ORANGE, "opacity": 0.25, "line": {"color": ORANGE, "width": 1}, "layer": "below"}
         shapes.append({"type": "rect", "x0": x[start], "x1": x[stop], "y0": 0, "y1": 1, "yref": "paper", **shade})
-        share = start / len(x)
+        share = start / len(x) if x[0] <= x[-1] else 1 - start / len(x)  # some logs have the newest row first
         if len(shapes) <= _MOST_NAMED and episode.causes and all(abs(share - other) > 0.35 for other in named):
             named.append(share)
             place = {"x": x[start], "y": 1, "yref": "paper", "xanchor": "right" if share > 0.3 else "left"}

@@ -47,7 +47,9 @@ class Report:
         figures = {}
         for figure in (figure for section in self.sections for figure in section.figures):
             title = {"text": literal(figure.title, 100), "font": {"size": 14}, "y": 0.98, "yanchor": "top"}
-            room = {"height": figure.layout["height"] + 40, "margin": figure.layout["margin"] | {"t": 70}}
+            has_bar = any("colorbar" in trace or "colorbar" in trace.get("marker", ()) for trace in figure.data)
+            margin = figure.layout["margin"] | {"t": 115 if has_bar else 70}
+            room = {"height": figure.layout["height"] + 40, "margin": margin}
             frame = figure.layout | room | {"title": title, "template": "none"}
             figures[figure.name] = graph_objects.Figure(figure.data, frame)
         return figures
