@@ -147,6 +147,97 @@ def test_odd_models_have_reports(estimator, rows):
     assert "NaN" not in report.html().partition("</main>")[0]
 
 
+def test_sentences_count_only_the_rows_that_were_judged():
+    rows = frame(1000)
+    monitor = Monitor(where="s0>0").fit(rows)
+    rows.iloc[:100, 0], rows.iloc[200:230, 2] = -1, rows.iloc[200:230, 2] + 500
+    first, second, *_ = monitor.report(rows).sentences
+    assert first.startswith(f"Of 900 rows judged, {monitor.monitor(rows).alarm.sum()} alarmed")
+    assert second == "That leaves out 100 idle rows."
+    silent = Monitor().fit(frame(1000)).report(frame(1000) * np.nan).sentences
+    assert silent[0].startswith("Of 0 rows judged")
+    assert silent[1] == "That leaves out 1,000 empty rows."
+
+
+def test_the_episode_that_is_named_has_the_most_alarms_and_a_numbered_cause():
+    rows = plant(1000, 0, width=6, causes=2)
+    monitor = Monitor(false_alarms=0.002).fit(rows)
+    rows[[100, 101, 102, *range(110, 160, 8)], 1] += 50  # longer, but with fewer alarms
+    rows[500:520, 4] += 50
+    expected = "The one with the most alarms runs from row 501 to row 520, and points to column 4."
+    assert monitor.report(rows).sentences[1] == expected
+
+
+def test_sentences_allow_for_lags_and_for_no_centring():
+    rows = frame()
+    rows.iloc[100, 1] = np.nan
+    assert StreamingPCA(2, lags=2).fit(rows).report().sentences[-1] == "The model's rows had 1 gap."
+    first, second = StreamingPCA(1, center=False).fit(frame()).report().sentences
+    squares = np.linalg.svd(frame(), compute_uv=False) ** 2
+    assert first.endswith("columns, not centred.")
+    assert f"holds {squares[0] / squares.sum():.1%} of the squares about zero." in second
+
+
+@pytest.mark.parametrize("color", ["s1", "day"])
+def test_rows_with_no_value_to_colour_by_are_grey(color):
+    rows = frame().assign(day=pd.date_range("2025-01-01", periods=300))
+    pca = StreamingPCA(2).fit(frame())
+    rows.loc[[3, 7], color] = None
+    shaded, blank = pca.report(rows, color=color).figures["scores"].data
+    assert len(shaded.marker.color) == 298
+    np.testing.assert_allclose(blank.x, pca.transform(rows.drop(columns="day"))[[3, 7], 0], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("index", "title", "second"),
+    [
+        (
+            pd.date_range("2025-06-01 12:00", periods=300, freq="h", tz="Europe/Berlin"),
+            "time (UTC)",
+            "2025-06-01 11:00",
+        ),
+        (pd.period_range("2000-01", periods=300, freq="M"), "time", "2000-02-01"),
+        (pd.MultiIndex.from_product([["a"], pd.date_range("2025-01-01", periods=300)]), "time", "2025-01-02"),
+        (pd.date_range("2025-01-01", periods=300, freq="20us"), "row", 2),
+        (pd.Index([b"\xff"] * 300), "row", 2),
+    ],
+)
+@pytest.mark.parametrize("rows", [frame(), pd.DataFrame(table())])
+def test_any_index_gives_a_true_axis(rows, index, title, second):
+    chart = Monitor().fit(rows).report(rows.set_axis(index)).figures["t2"]
+    assert (chart.layout.xaxis.title.text, chart.data[0].x[1]) == (title, second)
+
+
+def test_times_that_span_centuries_are_shaded_in_order():
+    rows = frame().set_index(pd.date_range("1720-01-01", periods=300, freq="YS"))
+    marker = StreamingPCA(2).fit(rows).report(rows).figures["scores"].data[0].marker
+    np.testing.assert_allclose(marker.color, np.linspace(0, 1, 300), atol=1e-4)
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_a_biplots_arrows_are_the_covariances_with_the_scores(whiten):
+    rows = frame()
+    pca = StreamingPCA(2, whiten=whiten).fit(rows)
+    notes = pca.report(rows).figures["biplot"].layout.annotations
+    tips = np.array([(note.x, note.y) for note in notes])
+    covariances = rows[[note.text for note in notes]].to_numpy().T @ pca.transform(rows)
+    np.testing.assert_allclose(tips / tips[0, 0], covariances / covariances[0, 0], 1e-6)
+
+
+def test_empty_rows_are_not_drawn_as_average_ones():
+    rows = frame()
+    rows.iloc[10:] = np.nan
+    assert len(StreamingPCA(2).fit(frame()).report(rows).figures["scores"].data[0].x) == 10
+
+
+@pytest.mark.parametrize(("step", "anchor"), [("1h", "left"), ("-1h", "right")])
+def test_an_episodes_name_runs_into_the_chart_whichever_way_time_runs(step, anchor):
+    rows = frame().set_index(pd.date_range("2025-01-01", periods=300, freq=step))
+    monitor = Monitor().fit(rows)
+    rows.iloc[5:15, 2] += 100
+    assert monitor.report(rows).figures["q"].layout.annotations[0].xanchor == anchor
+
+
 def test_mistakes_are_explained(cli):
     frame().to_csv("x.csv", index=False)
     frame(width=3).to_csv("narrow.csv", index=False)

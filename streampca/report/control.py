@@ -10,14 +10,20 @@ import numpy as np
 
 from streampca.analyses.episodes import Episode
 from streampca.blocks import Table, Vector
-from streampca.report.figure import BLUE, INK, ORANGE, RED, Figure, Spec, axis, layout, literal, numbers
+from streampca.report.figure import BLUE, INK, ORANGE, RED, Figure, Spec, axis, column_name, layout, literal, numbers
 from streampca.report.loadings import named_bars
 from streampca.report.thinning import Peaks
-from streampca.report.times import timeline
+from streampca.report.times import time_title, timeline
 
 _STATISTICS = {
     "t2": ("T²", "how far each row is from the centre, along the usual ways of varying"),
     "q": ("Q", "how far each row breaks the usual relations between sensors"),
+}
+# Plotly pads an axis where markers are near its end. Unseen ones do that to both charts, so that they line up.
+_LIMIT: Spec = {
+    "mode": "lines+markers",
+    "line": {"color": INK, "width": 1.2, "dash": "dash"},
+    "marker": {"size": 5, "color": "rgba(0,0,0,0)"},
 }
 _MOST_NAMED = 3
 _MOST_BLAMED = 12
@@ -39,9 +45,7 @@ def control_charts(peaks: Peaks, episodes: Sequence[Episode], date_order: str | 
         changes = np.flatnonzero((np.diff(limit, prepend=-1) != 0) | (np.diff(limit, append=-1) != 0))
         traces = [
             _trace(symbol, x, values, mode="lines", line={"color": BLUE, "width": 1}),
-            _trace(
-                "limit", x[changes], limit[changes], mode="lines", line={"color": INK, "width": 1.2, "dash": "dash"}
-            ),
+            _trace("limit", x[changes], limit[changes], **_LIMIT),
             _trace(
                 "alarm",
                 x[alarm],
@@ -52,9 +56,10 @@ def control_charts(peaks: Peaks, episodes: Sequence[Episode], date_order: str | 
                 hovertemplate="%{x}: %{y:.4g}<br>%{text}",
             ),
         ]
-        across = axis("time", type="date") if times else axis("row")
+        across = axis(time_title(rows["time"]), type="date") if times else axis("row")
         up = axis(f"{symbol} (log scale)", type="log", tickformat=",~g", dtick=_log_ticks(np.append(values, limit)))
         frame = layout(across, up, height=290, showlegend=True, shapes=shapes, annotations=notes)
+        frame["margin"]["l"] = 66  # alike in both, whatever their numbers
         caption = " ".join([*(["Episodes are shaded."] if shapes else []), *([thinned] if peaks.width > 1 else [])])
         figures.append(Figure(name, f"{symbol}: {meaning}", traces, frame, caption, wide=True))
     return figures
@@ -89,10 +94,10 @@ def _episode_marks(rows: Table, x: Table, episodes: Sequence[Episode]) -> tuple[
         stop = min(int(np.searchsorted(rows, episode.last)), len(x) - 1)
         shade = {"fillcolor": ORANGE, "opacity": 0.25, "line": {"color": ORANGE, "width": 1}, "layer": "below"}
         shapes.append({"type": "rect", "x0": x[start], "x1": x[stop], "y0": 0, "y1": 1, "yref": "paper", **shade})
-        share = start / len(x)
+        share = start / len(x) if x[0] <= x[-1] else 1 - start / len(x)  # some logs have the newest row first
         if len(shapes) <= _MOST_NAMED and episode.causes and all(abs(share - other) > 0.35 for other in named):
             named.append(share)
             place = {"x": x[start], "y": 1, "yref": "paper", "xanchor": "right" if share > 0.3 else "left"}
             look = {"showarrow": False, "yanchor": "top", "bgcolor": "rgba(255,255,255,0.8)"}
-            notes.append({"text": literal(episode.causes[0], 28), **place, **look})
+            notes.append({"text": literal(column_name(episode.causes[0]), 28), **place, **look})
     return shapes, notes

@@ -47,7 +47,9 @@ class Report:
         figures = {}
         for figure in (figure for section in self.sections for figure in section.figures):
             title = {"text": literal(figure.title, 100), "font": {"size": 14}, "y": 0.98, "yanchor": "top"}
-            room = {"height": figure.layout["height"] + 40, "margin": figure.layout["margin"] | {"t": 70}}
+            has_bar = any("colorbar" in trace or "colorbar" in trace.get("marker", ()) for trace in figure.data)
+            margin = figure.layout["margin"] | {"t": 115 if has_bar else 70}
+            room = {"height": figure.layout["height"] + 40, "margin": margin}
             frame = figure.layout | room | {"title": title, "template": "none"}
             figures[figure.name] = graph_objects.Figure(figure.data, frame)
         return figures
@@ -99,10 +101,11 @@ def report_of(
     model = replace(model, whiten=False) if model.contingency else model  # its map is in principal coordinates
     seen = survey(record, model, sources, steps_for(record, reading), color, budget, reporter) if sources else None
     origin = f"The rows of {listed((shortened(Path(source.name).name) for source in sources), 3)}." if sources else ""
+    lagged = " A name that ends in [-2] stands for its reading two rows earlier." if record.settings.lags else ""
     sections = [
         *_opening(record, model, seen, origin),
         Section("Components", [scree(model, findings.quantity(record))]),
-        Section("Loadings", loadings(record, model), "How much each column counts in each component."),
+        Section("Loadings", loadings(record, model), f"How much each column counts in each component.{lagged}"),
         Section("Scores", score_figures(record, model, seen) if seen else [], origin),
         Section("Drift", drift(record.drift)),
     ]
@@ -122,10 +125,10 @@ def _opening(record: Record, model: Model, seen: Survey | None, origin: str) -> 
 
 
 def _alarm_sections(seen: Survey, alarms: Alarms, origin: str) -> list[Section]:
-    lines = [findings.episode_line(each) for each in sorted(alarms.longest, key=lambda episode: episode.number)]
-    cut = f"The {len(lines)} longest of {alarms.episodes:,} episodes are shaded and listed."
+    lines = [findings.episode_line(each) for each in sorted(alarms.worst, key=lambda episode: episode.number)]
+    cut = f"Of {alarms.episodes:,} episodes, the {len(lines)} with the most alarms are shaded and listed."
     return [
-        Section("Control charts", control.control_charts(alarms.peaks, alarms.longest, seen.date_order), origin),
+        Section("Control charts", control.control_charts(alarms.peaks, alarms.worst, seen.date_order), origin),
         Section(
             "Episodes and causes",
             [control.causes(alarms.blamed)] if alarms.blamed else [],

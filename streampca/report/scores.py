@@ -22,12 +22,11 @@ from streampca.report.figure import (
     layout,
     literal,
     numbers,
-    shortened,
 )
 from streampca.report.loadings import is_mapped, strongest_sensors
 from streampca.report.survey import MOST_IN_DENSITY, Survey
 from streampca.report.thinning import Rows
-from streampca.report.times import timeline
+from streampca.report.times import time_title, timeline
 from streampca.store.snapshot import Record
 
 _BINS = 100
@@ -41,8 +40,7 @@ def score_figures(record: Record, model: Model, survey: Survey) -> list[Figure]:
         return []
     rows = survey.sample.rows()
     colours, count = colouring(survey, rows), rows["scores"].shape[1]
-    by = colours.by if colours.by in ("row", "time") else f"the column {shortened(colours.by)}"
-    caption = f"{sampled(len(rows['row']), survey.scored)}, coloured by {by}."
+    caption = f"{sampled(len(rows['row']), survey.scored)}, {colours.wording}."
     if count == 1:
         traces = colours.traces(rows["row"], rows["scores"][:, 0], row_names(rows))
         frame = plane(model, **colours.layout)
@@ -99,7 +97,7 @@ def _density(model: Model, survey: Survey, other: int) -> Figure:
         f"The density of {survey.scored:,} rows, estimated from {len(crowd):,} of them. "
         f"The points are the {len(farthest['row'])} most unusual rows."
     )
-    return _against_first(other, [cells, far], plane(model, other, height=400), caption)
+    return _against_first(other, [cells, far], plane(model, other, height=440), caption)
 
 
 def _over_time(model: Model, survey: Survey, rows: Rows) -> list[Figure]:
@@ -110,16 +108,18 @@ def _over_time(model: Model, survey: Survey, rows: Rows) -> list[Figure]:
         common | {"name": component_title(model, index), "y": numbers(scores), "line": line | {"width": 1.3}}
         for index, (scores, line) in enumerate(zip(rows["scores"].T[:2], LINES, strict=False))
     ]
-    frame = layout(axis("time", type="date"), axis("score"), showlegend=True, height=300)
+    frame = layout(axis(time_title(rows["time"]), type="date"), axis("score"), showlegend=True, height=300)
     return [Figure("scores_in_time", "Scores over time", traces, frame, f"{sampled(len(times), survey.scored)}.", True)]
 
 
 def _biplot(record: Record, model: Model, rows: Rows, colours: Colouring, caption: str) -> Figure:
     names, scores = record.columns, rows["scores"][:, :2]
-    # Each arrow is the column's covariance with the two standardized scores, stretched to suit the points.
-    arrows = model.components[:2].T * np.sqrt(model.explained_variance[:2])
-    chosen = _worth_an_arrow(record, model, arrows)
-    tips, reach = arrows[chosen], np.quantile(np.abs(scores), 0.99, axis=0)
+    deviations = np.sqrt(model.explained_variance[:2])
+    arrows = model.components[:2].T * deviations
+    chosen = _worth_an_arrow(record, arrows)
+    # A column's covariance with the scores points to the rows that are high in it, however the axes are stretched.
+    tips = arrows[chosen] * (1 if model.whiten else deviations)
+    reach = np.quantile(np.abs(scores), 0.99, axis=0)
     extent = np.abs(tips).max(axis=0)
     tips *= min((far / most for far, most in zip(reach, extent, strict=True) if far > 0 and most > 0), default=1)
     shafts = np.stack([0 * tips, tips, np.nan * tips], axis=1).reshape(-1, 2)
@@ -147,10 +147,10 @@ def _biplot(record: Record, model: Model, rows: Rows, colours: Colouring, captio
     )
 
 
-def _worth_an_arrow(record: Record, model: Model, arrows: Matrix) -> list[int]:
+def _worth_an_arrow(record: Record, arrows: Matrix) -> list[int]:
     """Of many columns, the strongest in each direction, since those that move together would hide the rest."""
     ranked = strongest_sensors(record, np.linalg.norm(arrows, axis=1), len(arrows))
-    across, up = model.components[:2, ranked]
+    across, up = arrows[ranked].T
     lengths = np.hypot(across, up)
     visible = lengths >= _SHORTEST * lengths.max()
     places, sectors = np.array(ranked)[visible], np.round(np.arctan2(up, across)[visible] / _SECTOR)

@@ -14,7 +14,7 @@ from streampca.analyses.correspondence import Cell, first_negative
 from streampca.analyses.episodes import Episode
 from streampca.analyses.judge import Verdicts
 from streampca.analyses.watch import Watch
-from streampca.blocks import Block, Table, dense
+from streampca.blocks import Block, Table, dense, is_sparse
 from streampca.errors import NoRowsError, SettingsError, listed
 from streampca.jobs import apply, binding, monitor
 from streampca.jobs.correspondence import negative_count
@@ -43,15 +43,16 @@ class Alarms:
 
     peaks: Peaks = field(default_factory=Peaks)
     count: int = 0
+    judged: int = 0
     idle: int = 0
     blamed: Counter[str] = field(default_factory=Counter)  # how often each sensor was the first cause
     episodes: int = 0
-    longest: list[Episode] = field(default_factory=list)
+    worst: list[Episode] = field(default_factory=list)  # those with the most alarms
 
     def note(self, ended: Iterable[Episode]) -> None:
         new = list(ended)
         self.episodes += len(new)
-        self.longest = heapq.nlargest(_MOST_EPISODES, [*self.longest, *new], key=lambda episode: episode.alarms)
+        self.worst = heapq.nlargest(_MOST_EPISODES, [*self.worst, *new], key=lambda episode: episode.alarms)
 
 
 @dataclass
@@ -105,6 +106,8 @@ def survey(
     def look(block: Block) -> _Seen:
         with np.errstate(over="ignore", invalid="ignore"):
             scores = model.transform(block.values)[:, :DRAWN_SCORES].copy()
+        if not is_sparse(block.values):  # an empty row scores zero, and would pass for an average one
+            scores[~np.isfinite(block.values).any(axis=1)] = np.nan
         return _Seen(
             replace(block, values=scores),
             watch.baseline.verdicts(dense(block.values), block.kept) if watch else None,
@@ -163,7 +166,7 @@ def _add(
         labels = np.empty((len(places), len(found.labels)), object)
         for index, name in enumerate(found.labels):
             fitted = seen.shade if name == found.color else None
-            labels[:, index] = _texts(block, name, places) if fitted is None else [f"{x:.9g}" for x in fitted[places]]
+            labels[:, index] = _texts(block, name, places) if fitted is None else _figures(fitted[places])
         return taken(columns, places) | {"labels": labels, "time": _times(block, times, places)}
 
     shown = (np.abs(scores) < 1e150).all(axis=1) & (True if block.kept is None else block.kept)
@@ -181,9 +184,14 @@ def _add(
         events = watch.feed(block, partial(monitor.time_label, block, times), verdicts).events
         alarms.note(episode for episode in events if episode.cleared)
         alarms.count += int(verdicts.alarm.sum())
+        alarms.judged += int((verdicts.alarm | ~np.isnan(verdicts.t2)).sum())
         alarms.idle += int(verdicts.idle.sum())
         alarms.blamed.update(each.partition("; ")[0] for each in verdicts.causes[verdicts.alarm])
         alarms.peaks.add(columns, lambda places: taken(columns, places) | {"time": _times(block, times, places)})
+
+
+def _figures(values: Table) -> list[str]:
+    return ["" if np.isnan(value) else f"{value:.9g}" for value in values]
 
 
 def _times(block: Block, names: list[str], places: Table) -> Table:
