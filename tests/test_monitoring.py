@@ -361,3 +361,21 @@ def test_adapting_does_not_tighten_around_sensors_that_flicker():
     data = plant(22_000, 0, width=8)
     data[:, :2] = np.random.default_rng(0).random((len(data), 2)) < 0.02
     assert Monitor(half_life=1000).fit(data[:2000]).feed(data[2000:]).alarm[-8000:].mean() <= 0.02
+
+
+def test_a_log_of_irregular_events_gets_no_lags():
+    events = pd.DataFrame(plant(600, 0, "autocorrelated")).add_prefix("s")
+    assert Monitor().fit(events).lags_ == 3
+    seconds = np.cumsum(np.resize([30, 30, 2000], 600))
+    events.insert(0, "time", pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s"))
+    events.to_csv("events.csv", index=False)
+    monitor = Monitor().fit("events.csv")
+    assert (monitor.lags_, monitor.limits_.rows) == (0, 600)
+
+
+def test_a_semicolon_in_a_name_does_not_blame_another_sensor():
+    rows = pd.DataFrame(plant(2100, 0)).rename(columns={0: "b", 1: "b; c"}).rename(columns=str)
+    rows.loc[2050:, "b; c"] += 100
+    monitor = Monitor().fit(rows[:2000])
+    monitor.feed(rows[2000:])
+    assert monitor.episodes_[-1].causes == ["b;c"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -199,9 +200,14 @@ class Judge:
         ranked = np.take_along_axis(shares, order, axis=1)
         counts = np.count_nonzero(ranked >= _MINOR_CAUSE * ranked[:, :1], axis=1)
         return [
-            "; ".join(self.sensors[i] for i in row[:count])
+            "; ".join(self._spelled[i] for i in row[:count])
             for row, count in zip(order.tolist(), counts.tolist(), strict=True)
         ]
+
+    @cached_property
+    def _spelled(self) -> list[str]:
+        """The sensors' names, without the mark that separates causes."""
+        return [re.sub("; +", ";", name) for name in self.sensors]
 
     @cached_property
     def _scorer(self) -> Scorer:

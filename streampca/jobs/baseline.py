@@ -11,7 +11,7 @@ import numpy as np
 from streampca.analyses import calibration
 from streampca.analyses.calibration import FOLDS, Folds, HeldOut
 from streampca.analyses.judge import Limits, Scorer
-from streampca.blocks import dense
+from streampca.blocks import Table
 from streampca.errors import DamagedStoreError, InputError, counted, listed
 from streampca.jobs import needs
 from streampca.jobs.binding import bind, columns_of, new_columns, prepared, steps_of
@@ -50,17 +50,25 @@ def settings_for(request: Request, store: Store | None) -> Fitting:
 def _surveyed_lags(request: Request, fitting: Fitting) -> int:
     if streams := [source.name for source in request.sources if not source.rereadable]:
         raise InputError(f"A baseline reads its rows three times, and {streams[0]} can be read only once.")
-    steps = Steps(request.reading, new_columns(request.leading, request.reading, fitting))
+    steps = Steps(request.reading, new_columns(request.leading, request.reading, fitting), calibration.MOST_LAGS)
     bind(request.sources, steps)
-    width, pipeline, parts = len(steps.columns.names), Pipeline(steps), []
-    wanted = max(_SURVEY_VALUES // width, 2 * (calibration.MOST_LAGS + 1) * width)
-    for source in request.sources:
+    rows, unbroken = _first_rows(request.sources, steps)
+    # Where times are irregular, most rows have no history to set beside them.
+    return calibration.choose_lags(rows) if len(rows) > 1 and 2 * unbroken >= len(rows) else 0
+
+
+def _first_rows(sources: Sequence[Source], steps: Steps) -> tuple[Table, int]:
+    """The first chosen rows without their lags, and how many of them have all of those."""
+    width, pipeline, unbroken = len(steps.columns.names), Pipeline(steps), 0
+    wanted, parts = max(_SURVEY_VALUES // width, 2 * (steps.lags + 1) * width), [np.empty((0, width), np.float32)]
+    for source in sources:
         with naming(source.name):
-            for block in pipeline.run(source, source.name, source.blocks(Sizes(max(_SURVEY_VALUES // 8 // width, 1)))):
-                parts.append(np.array(dense(block.fitted)))
+            for block in pipeline.run(source, source.name, source.blocks(Sizes(max(_SURVEY_VALUES // 32 // width, 1)))):
+                parts.append(np.array(replace(block, whole=None).fitted[:, :width]))
+                unbroken += len(block.fitted)
                 if sum(map(len, parts)) >= wanted:
-                    return calibration.choose_lags(np.vstack(parts)[:wanted])
-    return calibration.choose_lags(np.vstack(parts)) if sum(map(len, parts)) > 1 else 0
+                    return np.vstack(parts)[:wanted], unbroken
+    return np.vstack(parts), unbroken
 
 
 def plan_for(record: Record, sources: Sequence[Source], budget: Budget) -> Plan:

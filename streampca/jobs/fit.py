@@ -159,6 +159,8 @@ class _Run:
         self.record = self.record.but(carry=self.fold.carry)
         if not held_rows(self.record) or not any(entry.begun for _, entry in self.named):
             chosen = " that the settings choose" if any(entry.begun for _, entry in self.named) else " to read"
+            if self.record.settings.lags and chosen != " to read":
+                chosen += f", each after {counted(self.record.settings.lags, 'other')} with no gap in time (--lags)"
             raise NoRowsError(f"{listed(source.name for source, _ in self.named)}: there are no rows{chosen}.")
         same_rows = _extent(self.before) == _extent(self.record)
         same = same_rows and self.before is not None and self.before.resolved == self.record.resolved
