@@ -152,7 +152,15 @@ def print_limits(record: Record, model: Model) -> None:
         f"as about {100 * alarming.false_alarms:g}% of normal rows are."
     )
     print(
-        f"With --on-delay {alarming.on_delay} and --off-delay {alarming.off_delay}, expect about "
-        f"{float(f'{limits.false_episodes:.2g}'):,g} false episodes in a million rows, "
-        f"or {float(f'{limits.false_episodes * 0.0864:.2g}'):,g} a day at one row a second."
+        f"With --on-delay {alarming.on_delay} and --off-delay {alarming.off_delay}, expect "
+        f"{_roughly(limits.false_episodes)} false episodes in a million rows, "
+        f"or {_roughly(limits.false_episodes * 0.0864)} a day at one row a second."
     )
+
+
+def _roughly(count: float) -> str:
+    """
+    >>> _roughly(1234.5), _roughly(5e-5)
+    ('about 1,200', 'under 0.01')
+    """
+    return "under 0.01" if count < 0.01 else f"about {float(f'{count:.2g}'):,g}"

@@ -103,7 +103,7 @@ def _choose(job: Job) -> Choice:
         except MemoryLimitError as too_large:
             return _or_else(too_large, _exact, job, "svd does not fit in memory")
     try:
-        return replace(_exact(job), reason="it fits in memory")
+        return replace(_exact(job), reason="its covariance fits in memory")
     except MemoryLimitError as too_large:
         reason = f"exact does not fit in {megabytes(job.budget.running.memory)} for {counted(job.width, 'column')}"
         return _or_else(too_large, _svd, job, reason)

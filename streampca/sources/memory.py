@@ -58,7 +58,7 @@ class FrameSource(RowSource):
         super().bind(reading, columns, labelled=labelled)
         kinds = self._frame.dtypes.iloc[list(self.selection.values)]
         if unfit := [str(name) for name, kind in kinds.items() if kind.kind not in "biufO"]:
-            raise InputError(f"{self.name}: {listed(unfit)} does not hold real numbers.")
+            raise InputError(f"{self.name}: {listed(unfit)} does not hold real numbers. Name it in exclude.")
         single = all(kind.kind == "f" and kind.itemsize <= 4 for kind in kinds)
         self.dtype = np.dtype(np.float32 if single else np.float64)
 
