@@ -1,9 +1,11 @@
 """Run the suites, print Markdown tables, and fail if a target is missed."""
 
+import os
 import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks.harness import Report
 
@@ -13,7 +15,8 @@ SUITES = ("tall", "text", "out_of_core", "wide", "sparse", "cluster", "monitorin
 def main(names: list[str]) -> int:
     report = Report()
     for name in names or SUITES:
-        with tempfile.TemporaryDirectory(prefix="streampca-bench-") as folder:
+        # A dask cluster leaves its workers' malloc and thread settings in the environment, which would slow the rest.
+        with tempfile.TemporaryDirectory(prefix="streampca-bench-") as folder, patch.dict(os.environ):
             import_module(f"benchmarks.{name}").run(Path(folder), report)
     return report.close()
 

@@ -11,11 +11,11 @@ ROWS, WIDTH, K = 600_000, 1024, 32
 
 
 def run(folder: Path, report: Report) -> None:
-    path, results = tables.save(folder / "x.npy", ROWS, WIDTH), {}
+    path = tables.save(folder / "x.npy", ROWS, WIDTH)
+    results = {"two threads, no cluster": measure(contenders.streampca_fit, path, K)}
     for count in (1, 2):
         with LocalCluster(n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
             settings = {"scheduler": cluster.scheduler_address}
             results[f"dask workers: {count}"] = measure(contenders.streampca_fit, path, K, settings)
-    results["two threads, no cluster"] = measure(contenders.streampca_fit, path, K)
     lines = [[name, *result.cells()] for name, result in results.items()]
     report.table(f"{ROWS:,} × {WIDTH:,} float32 on a cluster", ["", "time", "peak memory of the client"], lines)
