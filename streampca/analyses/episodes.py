@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 from pydantic import BaseModel
 
+from streampca.analyses.judge import first_causes
 from streampca.blocks import Table
 
 _MOST_CAUSES = 3
@@ -97,5 +98,5 @@ class Episodes(BaseModel):
         if stop > start:
             episode.last, episode.last_time = self.rows + stop, time_of(stop - 1)
             episode.alarms += stop - start
-            firsts = Counter(() if causes is None else (each.partition("; ")[0] for each in causes[start:stop]))
+            firsts = first_causes(() if causes is None else causes[start:stop])
             episode.blamed = dict(Counter(episode.blamed) + firsts)

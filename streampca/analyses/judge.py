@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -61,6 +62,11 @@ class Verdicts:
     @classmethod
     def joined(cls, parts: Sequence[Verdicts]) -> Verdicts:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+
+def first_causes(causes: Iterable[str]) -> Counter[str]:
+    """How often each sensor comes first among some verdicts' causes."""
+    return Counter(each.partition("; ")[0] for each in causes)
 
 
 @dataclass(frozen=True)

@@ -157,9 +157,10 @@ class _Run:
         rows_before = held_rows(self.before) if self.before else 0
         self._read_new()
         self.record = self.record.but(carry=self.fold.carry)
-        if not held_rows(self.record) or not any(entry.begun for _, entry in self.named):
-            chosen = " that the settings choose" if any(entry.begun for _, entry in self.named) else " to read"
-            if self.record.settings.lags and chosen != " to read":
+        begun = any(entry.begun for _, entry in self.named)
+        if not (begun and held_rows(self.record)):
+            chosen = " that the settings choose" if begun else " to read"
+            if begun and self.record.settings.lags:
                 chosen += f", each after {counted(self.record.settings.lags, 'other')} with no gap in time (--lags)"
             raise NoRowsError(f"{listed(source.name for source, _ in self.named)}: there are no rows{chosen}.")
         same_rows = _extent(self.before) == _extent(self.record)

@@ -20,7 +20,7 @@ from streampca.sources.base import Sizes, Source
 from streampca.store.snapshot import Record
 from streampca.updaters.exact import Exact, single_precision_may_do
 from streampca.updaters.hebbian import Hebbian
-from streampca.updaters.krylov import RANDOM_PROBES, SPARE_PROBES
+from streampca.updaters.krylov import probe_count
 from streampca.updaters.rounding import SINGLE_ROUNDING
 from streampca.updaters.summary import Summary, most_components
 from streampca.updaters.svd import Sketch
@@ -123,7 +123,7 @@ def _svd_is_faster(job: Job) -> bool:
     rows, width = job.rows or 10**6, job.width
     if job.fitting.open_ended and rows > width // 2:
         return False
-    probes = min(job.count, _OPEN_ENDED_RANK) + SPARE_PROBES + RANDOM_PROBES
+    probes = probe_count(min(job.count, _OPEN_ENDED_RANK))
     exact = rows * width**2 + (12 if job.count <= width // 8 else 30) * width**3
     if all(source.sparse for source in job.sources):
         svd = 1000 * probes * sum(source.entries for source in job.sources)
@@ -161,12 +161,13 @@ def _sample_allows_single(source: Source, fitting: Fitting, sizes: Sizes) -> boo
 def _svd(job: Job) -> Choice:
     refines = job.refines
     skims = refines and all(s.sparse for s in job.sources) and job.fitting.most_passes("svd") >= _PASSES_FROM_NOTHING
+    large = (job.rows or 0) * job.width * 1000 >= _WORTH_SINGLE
+    prefers_single = job.may_use_single and refines and large and allows_single_moments(job.fitting)
     ranks = _ranks(job)
     for rank in ranks:
         whole = job.rows is not None and job.rows < rank  # then nothing is dropped, and one pass is exact
         count = min(job.count, rank if whole else rank // 2) if job.fitting.open_ended else job.count
-        large = (job.rows or 0) * job.width * 1000 >= _WORTH_SINGLE
-        single = job.may_use_single and refines and not whole and large and allows_single_moments(job.fitting)
+        single = prefers_single and not whole
         skimming = skims and not whole and not (job.stored and any(entry.tail for entry in job.stored.sources))
         try:
             need = partial(_first_pass_needs, job, rank, count, single, skimming)
@@ -213,7 +214,7 @@ def refining_plan(
     budget: Budget, sources: Sequence[Source], width: int, rank: int, count: int, *, single: bool
 ) -> tuple[Plan, int, int]:
     """The plan for Lanczos passes, the number of probes, and the most vectors in the basis."""
-    probes = count + SPARE_PROBES + RANDOM_PROBES
+    probes = probe_count(count)
     options = [
         (depth * probes, needs.lanczos(width, rank, probes, depth * probes, sources, single=single))
         for depth in (8, 6, 5, 4, 3, 2)

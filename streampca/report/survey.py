@@ -12,7 +12,7 @@ import numpy as np
 
 from streampca.analyses.correspondence import Cell, first_negative
 from streampca.analyses.episodes import Episode
-from streampca.analyses.judge import Verdicts
+from streampca.analyses.judge import Verdicts, first_causes
 from streampca.analyses.watch import Watch
 from streampca.blocks import Block, Table, dense, is_sparse
 from streampca.errors import NoRowsError, SettingsError, listed
@@ -186,7 +186,7 @@ def _add(
         alarms.count += int(verdicts.alarm.sum())
         alarms.judged += int((verdicts.alarm | ~np.isnan(verdicts.t2)).sum())
         alarms.idle += int(verdicts.idle.sum())
-        alarms.blamed.update(each.partition("; ")[0] for each in verdicts.causes[verdicts.alarm])
+        alarms.blamed.update(first_causes(verdicts.causes[verdicts.alarm]))
         alarms.peaks.add(columns, lambda places: taken(columns, places) | {"time": _times(block, times, places)})
 
 

@@ -18,6 +18,10 @@ SPARE_PROBES = 16  # beyond the wanted components: the gap to the last of them s
 RANDOM_PROBES = 8  # a small residual alone can hide a direction that the sketch missed
 
 
+def probe_count(components: int) -> int:
+    return components + SPARE_PROBES + RANDOM_PROBES
+
+
 @dataclass(frozen=True)
 class Products:
     """Adds up (centred rows)ᵀ·(centred rows)·probes, in the input's units."""
@@ -166,7 +170,7 @@ class Lanczos:
         # The probes find no more of a cluster than there are of them, so more of it may hide at this level.
         crowded = reach[min(count + SPARE_PROBES, len(values) - 1)]
         # The margin counts from the top of the rest, and only the upper Ritz values of a shallow basis are near that.
-        upper = min(max(self.depth * (count + SPARE_PROBES + RANDOM_PROBES) // 4, count), len(values) - 1)
+        upper = min(max(self.depth * probe_count(count) // 4, count), len(values) - 1)
         for leading in {min(count + spare, upper) for spare in (0, SPARE_PROBES, 3 * SPARE_PROBES)}:
             rest = max(margin * max(reach[leading:].max(), implied), crowded)
             if leading < len(ceilings):
